@@ -1,0 +1,47 @@
+"""Write a recurrent cell's step once, in plain PyTorch, and train it as fused native code."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from recurra import cells, nn
+    from recurra.cells import expose
+    from recurra.engine import CompileError, FallbackWarning
+    from recurra.layers import Bidirectional, Recurrent, Stack, check
+    from recurra.tasks import load, train
+
+__all__ = [
+    "Bidirectional",
+    "CompileError",
+    "FallbackWarning",
+    "Recurrent",
+    "Stack",
+    "cells",
+    "check",
+    "expose",
+    "load",
+    "nn",
+    "train",
+]
+
+# Names are imported on first use, so that `recurra --help` does not wait for torch.
+_HOMES = {
+    "cells": ["expose"],
+    "engine": ["CompileError", "FallbackWarning"],
+    "layers": ["Bidirectional", "Recurrent", "Stack", "check"],
+    "nn": [],
+    "tasks": ["load", "train"],
+}
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name == home or name in names:
+            module = import_module(f"recurra.{home}")
+            globals()[name] = module if name == home else getattr(module, name)
+            return globals()[name]
+    raise AttributeError(f"module 'recurra' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__
