@@ -1,0 +1,10 @@
+"""The equations of recurrent cells: one step each, in plain PyTorch."""
+
+from recurra.cells._expose import expose, exposed_values
+from recurra.cells.ctrnn import CTRNN
+from recurra.cells.elman import Elman
+from recurra.cells.gru import GRU
+from recurra.cells.jordan import Jordan
+from recurra.cells.lstm import LSTM, LSTMState
+
+__all__ = ["CTRNN", "GRU", "LSTM", "Elman", "Jordan", "LSTMState", "expose", "exposed_values"]

@@ -1,0 +1,203 @@
+"""One cell, run along time."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from recurra.engine import Backend, Call, CompileError, Scanner, Step, Timeline, tree
+from recurra.engine.tree import Tree
+from recurra.layers import arguments, precision
+from recurra.layers.dropout import Dropping, draw_masks
+from recurra.layers.layer import Layer, Lengths, Traces
+from recurra.layers.steps import Recording, Resetting, cell_step
+from recurra.layers.stream import Advance, CellStream, Stream, frozen_copy
+
+
+class Recurrent(Layer):
+    """Runs a cell over sequences, forward and backward, as one fused kernel.
+
+    Args:
+        cell: A module with `initial_state(batch_size)` and `forward(x, state)`, which takes one
+            step and returns (output, next state).
+        batch_first: Sequences are (batch, time, ...). States are batch first in any case.
+        reverse: Run from each row's last valid step to its first. Outputs keep the input's order.
+        backend: "auto" compiles the cell, or warns once and runs the reference loop. "compiled"
+            raises CompileError instead, and "reference" always runs the loop.
+        recurrent_dropout: In training, the probability of dropping a unit of the state from the
+            matrix products that read it. Each row keeps one mask for a whole call.
+        learn_initial_state: Add a trained offset, at first zero, to the cell's initial state.
+    """
+
+    def __init__(
+        self,
+        cell: nn.Module,
+        *,
+        batch_first: bool = False,
+        reverse: bool = False,
+        backend: Backend = "auto",
+        recurrent_dropout: float = 0.0,
+        learn_initial_state: bool = False,
+    ) -> None:
+        super().__init__()
+        arguments.require_cell(cell)
+        arguments.require_backend(backend)
+        arguments.require_probability("recurrent_dropout", recurrent_dropout)
+        self.cell: Any = cell
+        self.batch_first, self.reverse, self.backend = batch_first, reverse, backend
+        self.recurrent_dropout = recurrent_dropout
+        self.initial_offsets = _zero_offsets(cell) if learn_initial_state else None
+        self._scanner = Scanner()
+
+    @property
+    def takes_context(self) -> bool:
+        return arguments.takes_context(self.cell)
+
+    def start(self, x: Tree, batch_size: int, context: Tree = None) -> Tree:
+        """The state that a call on `x` starts from, on its device and in its float type."""
+        cell = self.cell
+        if context is None:
+            state = cell.initial_state(batch_size)
+        else:
+            state = cell.initial_state(batch_size, context)
+        arguments.require_rows("the cell's initial_state()", state, batch_size)
+        device, dtype = precision.placement(x, cell)
+        state = precision.placed(state, device, dtype)
+        if self.initial_offsets is None:
+            return state
+        offsets = iter(self.initial_offsets)
+        return tree.map_tensors(
+            lambda part: part + next(offsets).to(dtype) if part.is_floating_point() else part, state
+        )
+
+    def step(self, x: Tree, state: Tree = None, *, context: Tree = None) -> tuple[Tree, Tree]:
+        self._require_forward_direction()
+        arguments.step_size(x)
+        time_axis = int(self.batch_first)
+        x = tree.map_tensors(lambda tensor: tensor.unsqueeze(time_axis), x)
+        outputs, state = self(x, state, context=context)
+        return tree.map_tensors(lambda tensor: tensor.squeeze(time_axis), outputs), state
+
+    def stream(self, *, context: Tree = None) -> Stream:
+        self._require_forward_direction()
+        layer = frozen_copy(self)
+        context = tree.map_tensors(lambda tensor: tensor.detach().clone(), context)
+        return CellStream(partial(layer._start_stream, context), partial(layer._freeze, context))
+
+    def extra_repr(self) -> str:
+        usual = {"batch_first": False, "reverse": False, "backend": "auto", "recurrent_dropout": 0}
+        changed = [name for name in usual if getattr(self, name) != usual[name]]
+        return ", ".join(f"{name}={getattr(self, name)!r}" for name in changed)
+
+    def _run(
+        self,
+        x: Tree,
+        state: Tree,
+        lengths: Lengths,
+        resets: Tensor | None,
+        context: Tree,
+        traces: Traces | None,
+    ) -> tuple[Tree, Tree]:
+        steps, batch_size = arguments.sequence_size(x, self.batch_first)
+        if device := precision.autocast_device(x):
+            dtype = precision.parameter_type(self.cell)
+            x, state, context = precision.widened((x, state, context), dtype)
+            with torch.autocast(device, enabled=False):
+                return self._run(x, state, lengths, resets, context, traces)
+
+        if lengths is not None:
+            lengths = arguments.checked_lengths(lengths, steps, batch_size)
+        if context is not None:
+            self._require_context(context, batch_size)
+        fresh = None
+        if state is None:
+            state = fresh = self.start(x, batch_size, context)
+        else:
+            arguments.require_rows("state", state, batch_size)
+
+        step: Step = cell_step
+        inputs, constants = x, context
+        if self.recurrent_dropout and self.training:
+            step, constants = Dropping(step), (draw_masks(state, self.recurrent_dropout), constants)
+        if resets is not None:
+            fresh = self.start(x, batch_size, context) if fresh is None else fresh
+            step, constants = Resetting(step), (fresh, constants)
+            inputs = arguments.checked_resets(resets, x, self.batch_first), inputs
+        if traces is not None:
+            step = Recording(step)
+        if self.batch_first:
+            inputs = _swap_leading_axes(inputs)
+
+        timeline = Timeline(steps, batch_size, lengths, self.reverse)
+        call = Call(step, self.cell, inputs, state, timeline, constants)
+        try:
+            outputs, final_state = self._scanner(call, self.backend)
+        except (RuntimeError, ValueError, TypeError) as error:
+            self._explain(error, x, state, batch_size, context)
+            raise
+        if self.batch_first:
+            outputs = _swap_leading_axes(outputs)
+        if traces is not None:
+            outputs, values = outputs
+            traces.update(values)
+        return outputs, final_state
+
+    def _explain(
+        self, error: Exception, x: Tree, state: Tree, batch_size: int, context: Tree
+    ) -> None:
+        """Only a failure is diagnosed, because some cells rightly take other shapes."""
+        if not isinstance(error, CompileError):
+            fresh = self.start(x, batch_size, context)
+            if misfit := arguments.find_misfit(self.cell, x, state, fresh):
+                raise ValueError(misfit) from error
+
+    def _require_context(self, context: Tree, batch_size: int) -> None:
+        if not self.takes_context:
+            raise TypeError(
+                f"{type(self.cell).__name__} takes no context; a cell that does has "
+                "initial_state(batch_size, context) and forward(x, state, context)"
+            )
+        arguments.require_rows("context", context, batch_size)
+
+    def _require_forward_direction(self) -> None:
+        if self.reverse:
+            raise ValueError("a reverse layer needs the whole sequence: it cannot step or stream")
+
+    def _start_stream(self, context: Tree, x: Tree) -> Tree:
+        batch_size = arguments.step_size(x)
+        if context is not None:
+            self._require_context(context, batch_size)
+        return self.start(x, batch_size, context)
+
+    def _freeze(self, context: Tree, x: Tree, state: Tree) -> Advance:
+        batch_size = arguments.step_size(x)
+        if context is not None:
+            self._require_context(context, batch_size)
+        inputs = tree.map_tensors(lambda tensor: tensor[None], x)
+        call = Call(cell_step, self.cell, inputs, state, Timeline(1, batch_size), context)
+        try:
+            return self._scanner.freeze(call, self.backend)
+        except (RuntimeError, ValueError, TypeError) as error:
+            self._explain(error, x, state, batch_size, context)
+            raise
+
+
+def _swap_leading_axes(values: Tree) -> Tree:
+    if isinstance(values, Tensor):
+        return values.transpose(0, 1)
+    return tree.map_tensors(_swap_leading_axes, values)
+
+
+def _zero_offsets(cell: Any) -> nn.ParameterList:
+    if arguments.takes_context(cell):
+        raise ValueError(
+            "learn_initial_state cannot know the shape of a state that depends on a context; "
+            "have the cell's initial_state use a parameter instead"
+        )
+    device = next((parameter.device for parameter in cell.parameters()), None)
+    return nn.ParameterList(
+        torch.zeros(part.shape[1:], dtype=precision.parameter_type(cell), device=device)
+        for part in tree.leaves(cell.initial_state(1))
+        if part.is_floating_point()
+    )
