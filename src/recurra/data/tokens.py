@@ -1,0 +1,186 @@
+"""Text to token numbers and back, by character, word or subword."""
+
+import json
+import re
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Sequence
+from itertools import repeat
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from recurra.errors import RecurraError
+
+Tokens = NDArray[np.int32]
+
+# Special tokens are numbers only, so no text can be mistaken for one.
+UNKNOWN, START, END = range(3)
+SPECIAL_LABELS = ("<unknown>", "<start>", "<end>")
+FIRST_ORDINARY = len(SPECIAL_LABELS)
+
+
+class Tokenizer(ABC):
+    """A vocabulary. `labels[number]` shows a token; the special ones come first."""
+
+    labels: list[str]
+
+    @classmethod
+    @abstractmethod
+    def learn(cls, texts: Sequence[str], size: int, min_count: int) -> Self:
+        """At most `size` ordinary tokens, each seen at least `min_count` times."""
+
+    @abstractmethod
+    def __init__(self, description: Any) -> None: ...
+
+    @abstractmethod
+    def describe(self) -> Any:
+        """What the constructor takes, fit for JSON."""
+
+    @abstractmethod
+    def encode(self, text: str) -> Tokens: ...
+
+    @abstractmethod
+    def decode(self, tokens: Sequence[int]) -> str: ...
+
+    def extend(self, text: str, tokens: Sequence[int]) -> str:
+        """`text` as it was written, followed by `tokens`."""
+        return text + self.decode(tokens)
+
+    def count_characters(self, text: str) -> int:
+        """How many characters the tokens of `text` stand for."""
+        return len(text)
+
+    def spelling_bits(self, text: str) -> int:
+        """What it costs to say which tokens the unknown ones of `text` were."""
+        return 0
+
+
+class _ListedTokenizer(Tokenizer):
+    """Cuts text by a fixed rule and looks the pieces up."""
+
+    def __init__(self, description: list[str]) -> None:
+        self.labels = [*SPECIAL_LABELS, *description]
+        self.numbers = {piece: number for number, piece in enumerate(description, FIRST_ORDINARY)}
+
+    @staticmethod
+    @abstractmethod
+    def split(text: str) -> Sequence[str]: ...
+
+    @staticmethod
+    @abstractmethod
+    def spell(piece: str) -> str:
+        """`piece`, written so that a reader can tell where it ends."""
+
+    @classmethod
+    def learn(cls, texts: Sequence[str], size: int, min_count: int) -> Self:
+        counts: Counter[str] = Counter()
+        for text in texts:
+            counts.update(cls.split(text))
+        return cls([piece for piece, count in counts.most_common(size) if count >= min_count])
+
+    def describe(self) -> list[str]:
+        return self.labels[FIRST_ORDINARY:]
+
+    def encode(self, text: str) -> Tokens:
+        pieces = self.split(text)
+        return np.fromiter(map(self.numbers.get, pieces, repeat(UNKNOWN)), np.int32, len(pieces))
+
+    def spelling_bits(self, text: str) -> int:
+        unknown = [self.spell(piece) for piece in self.split(text) if piece not in self.numbers]
+        return 8 * len("".join(unknown).encode(errors="replace"))
+
+
+class CharacterTokenizer(_ListedTokenizer):
+    @staticmethod
+    def split(text: str) -> str:
+        return text
+
+    @staticmethod
+    def spell(piece: str) -> str:
+        return piece
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return "".join(self.labels[token] for token in tokens)
+
+
+class WordTokenizer(_ListedTokenizer):
+    """A word is whatever stands between spaces, and a line end is one too."""
+
+    @staticmethod
+    def split(text: str) -> list[str]:
+        return re.findall(r"\S+|\n", text)
+
+    @staticmethod
+    def spell(piece: str) -> str:
+        return piece + " "
+
+    @staticmethod
+    def _join(words: Sequence[str]) -> str:
+        return re.sub(" ?\n ?", "\n", " ".join(words))
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return self._join([self.labels[token] for token in tokens])
+
+    def extend(self, text: str, tokens: Sequence[int]) -> str:
+        more = self.decode(tokens)
+        touching = text[-1:].strip() and more[:1].strip()
+        return f"{text} {more}" if touching else text + more
+
+    def count_characters(self, text: str) -> int:
+        # The model never predicts extra spaces, so they must not lower its bits a character.
+        return len(self._join(self.split(text)))
+
+
+class SubwordTokenizer(Tokenizer):
+    """Byte-pair encoding of UTF-8 bytes (Sennrich et al., 2016), so nothing is unknown."""
+
+    def __init__(self, description: dict[str, Any]) -> None:
+        self.pairs = _import_tokenizers().Tokenizer.from_str(json.dumps(description))
+        numbers = range(self.pairs.get_vocab_size())
+        self.labels = [*SPECIAL_LABELS, *(self.pairs.decode([number]) for number in numbers)]
+
+    @classmethod
+    def learn(cls, texts: Sequence[str], size: int, min_count: int) -> Self:
+        library = _import_tokenizers()
+        alphabet = library.pre_tokenizers.ByteLevel.alphabet()
+        if size < len(alphabet):
+            raise RecurraError(f"Subwords need a --vocabulary-size of at least {len(alphabet)}.")
+        pairs = library.Tokenizer(library.models.BPE())
+        pairs.pre_tokenizer = library.pre_tokenizers.ByteLevel(add_prefix_space=False)
+        pairs.decoder = library.decoders.ByteLevel()
+        trainer = library.trainers.BpeTrainer(
+            vocab_size=size, min_frequency=min_count, initial_alphabet=alphabet, show_progress=False
+        )
+        pairs.train_from_iterator(texts, trainer)
+        return cls(json.loads(pairs.to_str()))
+
+    def describe(self) -> dict[str, Any]:
+        return json.loads(self.pairs.to_str())
+
+    def encode(self, text: str) -> Tokens:
+        # A prompt typed in the wrong locale holds lone surrogates, which the library refuses.
+        numbers = self.pairs.encode(text.encode(errors="replace").decode()).ids
+        return np.array(numbers, np.int32) + FIRST_ORDINARY
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return self.pairs.decode([token - FIRST_ORDINARY for token in tokens])
+
+
+def _import_tokenizers() -> Any:
+    try:
+        import tokenizers
+        import tokenizers.trainers
+    except ImportError as error:
+        raise RecurraError(
+            "Subwords need the tokenizers package: pip install 'tokenizers>=0.20,<1'"
+        ) from error
+    return tokenizers
+
+
+TOKENIZERS: dict[str, type[Tokenizer]] = {
+    "char": CharacterTokenizer,
+    "word": WordTokenizer,
+    "subword": SubwordTokenizer,
+}

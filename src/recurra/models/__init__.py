@@ -1,0 +1,1 @@
+"""Networks of the sequence shapes, built from any cell, and decoding from them."""

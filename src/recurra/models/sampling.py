@@ -1,0 +1,47 @@
+"""Choosing the next token from logits."""
+
+import numpy as np
+
+from recurra.errors import RecurraError
+
+
+class Sampler:
+    """Divides by the temperature, keeps the top k, then the top p, and draws.
+
+    The top p are the fewest likeliest tokens whose probabilities reach p (Holtzman et al., 2020).
+    Temperature 0 always takes the likeliest. NumPy does this several times faster than torch at
+    these sizes, and has a generator that disturbs nobody else's.
+    """
+
+    def __init__(
+        self,
+        temperature: float = 1.0,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int | None = None,
+    ) -> None:
+        if not 0 <= temperature < np.inf:
+            raise RecurraError(f"--temperature must be 0 or more, not {temperature}.")
+        if top_k is not None and top_k < 1:
+            raise RecurraError(f"--top-k must be 1 or more, not {top_k}.")
+        if top_p is not None and not 0 < top_p <= 1:
+            raise RecurraError(f"--top-p must be above 0 and at most 1, not {top_p}.")
+        if seed is not None and seed < 0:
+            raise RecurraError(f"--seed must be 0 or more, not {seed}.")
+        self.temperature, self.top_k, self.top_p = temperature, top_k, top_p
+        self.random = np.random.default_rng(seed)
+
+    def __call__(self, logits: np.ndarray) -> int:
+        if self.temperature == 0:
+            return int(logits.argmax())
+        weights = np.exp((logits - logits.max()).astype(np.float64) / self.temperature)
+        if self.top_k is None and self.top_p is None:
+            return self._draw(weights.cumsum())
+        order = np.argsort(-weights)[: self.top_k]
+        totals = weights[order].cumsum()
+        if self.top_p is not None:
+            totals = totals[: totals.searchsorted(self.top_p * totals[-1]) + 1]
+        return int(order[self._draw(totals)])
+
+    def _draw(self, totals: np.ndarray) -> int:
+        return int(totals.searchsorted(self.random.random() * totals[-1], side="right"))

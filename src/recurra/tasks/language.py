@@ -1,0 +1,209 @@
+"""Language modelling: predict the next character, word or subword of a text."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from recurra.data.batches import RunningText, Sentences
+from recurra.data.text import TextSource, lines_of, read_text, split_blocks, split_end
+from recurra.data.tokens import END, START, TOKENIZERS, UNKNOWN, Tokenizer, Tokens
+from recurra.errors import RecurraError
+from recurra.models.language import LanguageNetwork
+from recurra.models.sampling import Sampler
+from recurra.models.stacking import CellFactory
+from recurra.tasks import defaults
+from recurra.tasks.model import Model
+from recurra.tasks.next_token import Corpus, NextTokenObjective, total_loss
+from recurra.tasks.options import COUNT, FRACTION, LanguageOptions
+
+# Scoring does not depend on how the model was trained. Rows of running text overlap by the lead.
+SCORING_ROWS, SCORING_STEPS, SCORING_LEAD = 32, 64, 128
+
+
+class LanguageModel(Model[LanguageOptions]):
+    task = "lm"
+    network: LanguageNetwork
+
+    def __init__(self, tokenizer: Tokenizer, options: LanguageOptions, cell: CellFactory) -> None:
+        self.tokenizer, self.options = tokenizer, options
+        self.network = LanguageNetwork(
+            cell,
+            len(tokenizer.labels),
+            embedding_size=options.embedding_size,
+            units=options.units,
+            layers=options.layers,
+            dropout=options.dropout,
+        )
+        self.by_line = options.sequences == "lines"
+        # Running text has one start but many line ends, so the model knows those far better.
+        line_end = int(tokenizer.encode("\n")[0])
+        self.opening = START if self.by_line or line_end == UNKNOWN else line_end
+
+    @classmethod
+    def prepare(
+        cls, data: TextSource, valid: TextSource | None, options: LanguageOptions, cell: CellFactory
+    ) -> tuple[Self, NextTokenObjective]:
+        training, validation = _divide(data, valid, options)
+        large = sum(map(len, training)) + sum(map(len, validation)) >= defaults.SMALL_TEXT
+        min_count = defaults.WORD_MIN_COUNT if large and options.level != "char" else 1
+        tokenizer = TOKENIZERS[options.level].learn(training, options.vocabulary_size, min_count)
+        model = cls(tokenizer, options, cell)
+        tokens = model._encode(training)
+        model._start_from_frequencies(tokens)
+        return model, NextTokenObjective(
+            model.network,
+            model._corpus(tokens, options.batch_size, options.bptt),
+            model._scoring_corpus(model._encode(validation)) if validation else None,
+        )
+
+    @classmethod
+    def restore(cls, description: Any, options: LanguageOptions, cell: CellFactory) -> Self:
+        return cls(TOKENIZERS[options.level](description["vocabulary"]), options, cell)
+
+    def describe(self) -> dict[str, Any]:
+        return {"vocabulary": self.tokenizer.describe()}
+
+    @property
+    def vocabulary(self) -> list[str]:
+        """Each token as text, in the order of `step`'s probabilities."""
+        return self.tokenizer.labels
+
+    def evaluate(self, data: TextSource, *, last: float | None = None) -> dict[str, Any]:
+        """Score a file or a list of lines, or that `last` fraction of it.
+
+        `perplexity` is by token and counts an unknown one as the single token that the model
+        predicts, which is the convention. `bits_per_char` and `open_perplexity` also pay for
+        spelling it out, so that a smaller vocabulary cannot flatter them.
+        """
+        text = read_text(data)
+        if last is not None:
+            _, text = split_end(text, FRACTION.convert("last", last), whole_lines=self.by_line)
+        texts = lines_of(text) if self.by_line else [text]
+        tokens = self._encode(texts)
+        corpus = self._scoring_corpus(tokens)
+        bits = total_loss(self.network, corpus) / math.log(2)
+        open_bits = bits + sum(map(self.tokenizer.spelling_bits, texts))
+        # An end token stands for the line's end, which is one character.
+        characters = sum(map(self.tokenizer.count_characters, texts)) + self.by_line * len(texts)
+        return {
+            "bits_per_char": open_bits / characters,
+            "perplexity": _perplexity(bits / corpus.target_count),
+            "open_perplexity": _perplexity(open_bits / corpus.target_count),
+            "characters": characters,
+            "tokens": corpus.target_count,
+            "unknown_tokens": sum(int((each == UNKNOWN).sum()) for each in tokens),
+        }
+
+    def predict(self, data: TextSource) -> list[dict[str, Any]]:
+        """Take each line that is not blank as a prompt, and give its likeliest next tokens."""
+        answers = []
+        for prompt in lines_of(read_text(data)):
+            likeliest = self.next_tokens(prompt, 5)
+            answers.append(
+                {"prompt": prompt, "label": next(iter(likeliest)), "probabilities": likeliest}
+            )
+        return answers
+
+    def next_tokens(self, prompt: str = "", count: int = 10) -> dict[str, float]:
+        """The likeliest tokens after `prompt` and their probabilities, in falling order."""
+        count = COUNT.convert("next", count)
+        # Subwords that are each part of a character look alike, and are listed as one.
+        totals: Counter[str] = Counter()
+        for label, probability in zip(self.vocabulary, self.step(prompt)[0].tolist(), strict=True):
+            totals[label] += probability
+        return dict(totals.most_common(count))
+
+    def step(self, text: str = "", state: Any = None) -> tuple[Tensor, Any]:
+        """Read `text`, and return the next token's probabilities and the state to go on from.
+
+        The probabilities follow `vocabulary`. With no state, `text` is the start of a sequence.
+        """
+        logits, state = self._read(text, state)
+        return logits[0].softmax(-1), state
+
+    @torch.no_grad()
+    def generate(
+        self,
+        prompt: str = "",
+        *,
+        length: int = 500,
+        temperature: float = 1.0,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int | None = None,
+    ) -> str:
+        """The prompt and up to `length` sampled tokens. A sentence model stops at its end token."""
+        length = COUNT.convert("length", length)
+        sample = Sampler(temperature, top_k, top_p, seed)
+        barred = np.zeros(len(self.vocabulary), np.float32)
+        barred[[UNKNOWN, START] if self.by_line else [UNKNOWN, START, END]] = -np.inf
+        advance = self.network.stream()
+        logits, state = self._read(prompt, None)
+        tokens: list[int] = []
+        while len(tokens) < length:
+            token = sample(logits.cpu().numpy()[0] + barred)
+            if token == END:
+                break
+            tokens.append(token)
+            logits, state = advance(token, state)
+        return self.tokenizer.extend(prompt, tokens)
+
+    @torch.no_grad()
+    def _read(self, text: str, state: Any) -> tuple[Tensor, Any]:
+        tokens = self.tokenizer.encode(text).tolist()
+        if state is None:
+            tokens.insert(0, self.opening)
+        if not tokens:
+            raise RecurraError(f"A step from a state needs a token, and {text!r} holds none.")
+        inputs = torch.tensor(tokens, device=self.device)[:, None]
+        features, state = self.network.features(inputs, state)
+        return self.network.readout(features[-1]), state
+
+    def _encode(self, texts: Sequence[str]) -> list[Tokens]:
+        return [self.tokenizer.encode(text) for text in texts]
+
+    def _corpus(self, tokens: Sequence[Tokens], rows: int, steps: int, lead: int = 0) -> Corpus:
+        if self.by_line:
+            return Sentences(tokens, rows, steps)
+        return RunningText(tokens[0], self.opening, rows, steps, lead)
+
+    def _scoring_corpus(self, tokens: Sequence[Tokens]) -> Corpus:
+        return self._corpus(tokens, SCORING_ROWS, SCORING_STEPS, SCORING_LEAD)
+
+    @torch.no_grad()
+    def _start_from_frequencies(self, tokens: Sequence[Tokens]) -> None:
+        """Begin as the unigram model, so that no updates are spent on learning it."""
+        counts = np.bincount(np.concatenate(tokens), minlength=len(self.vocabulary)) + 0.5
+        counts[END] += self.by_line * len(tokens)
+        logits = torch.from_numpy(counts).log()
+        self.network.readout.bias.copy_(logits - logits.mean())
+        # Training may never meet an unknown token, and then one should not jolt the state.
+        self.network.embedding.weight[UNKNOWN] = 0
+
+
+def _divide(
+    data: TextSource, valid: TextSource | None, options: LanguageOptions
+) -> tuple[list[str], list[str]]:
+    """The sequences to train on, and those to validate on."""
+    by_line = options.sequences == "lines"
+    text, aside = read_text(data), ""
+    if options.holdout:
+        text, _ = split_end(text, options.holdout, whole_lines=by_line)
+    if valid is not None:
+        aside = read_text(valid)
+    elif len(text) >= defaults.SMALL_TEXT:
+        size = min(int(len(text) * defaults.VALIDATION_SHARE), defaults.VALIDATION_MOST_CHARACTERS)
+        text, aside = split_blocks(text, size, defaults.VALIDATION_BLOCKS, whole_lines=by_line)
+    if by_line:
+        return lines_of(text), lines_of(aside)
+    return [text], [aside] if aside.strip() else []
+
+
+def _perplexity(bits: float) -> float:
+    # Capped where a float would overflow, which one huge unknown word is enough for.
+    return 2 ** min(bits, 1023)

@@ -1,0 +1,122 @@
+"""Training a model of any task, and loading one."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from recurra.errors import RecurraError
+from recurra.models.stacking import find_cell, name_cell
+from recurra.tasks import defaults
+from recurra.tasks.model import AnyModel
+from recurra.tasks.options import Options
+from recurra.tasks.registry import find_task
+from recurra.training.loop import Objective, Outcome, fit
+from recurra.training.progress import Progress
+from recurra.training.saving import check_destination, damaged, read_model
+from recurra.training.schedule import Recipe
+
+
+def train(
+    task: str,
+    data: Any,
+    *,
+    valid: Any = None,
+    out: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+    quiet: bool = False,
+    **options: Any,
+) -> Any:
+    """Train a model of `task` on `data`, save it in the folder `out` if given, and return it.
+
+    The options are those of `recurra train TASK --help`, with underscores; `cell` may also be a
+    class. Ctrl-C ends training early and still returns the best model: see `model.outcome`.
+    """
+    entry = find_task(task)
+    cell = options.get("cell")
+    if isinstance(cell, str | type):
+        options["cell"] = name_cell(cell)
+    settings = entry.options.resolve(options)
+    _check_device(settings.device)
+    if out is not None:
+        check_destination(Path(out), overwrite=overwrite)
+    factory = cell if isinstance(cell, type) else find_cell(settings.cell, trust_code=True)
+    progress = Progress(quiet=quiet)
+
+    with torch.random.fork_rng(devices=[]), torch.enable_grad():
+        torch.manual_seed(settings.seed)
+        model, objective = entry.model_class().prepare(data, valid, settings, factory)
+        model.network.to(settings.device)
+        progress.say(_opening(model, objective))
+        model.outcome = fit(model.network, objective, _recipe(settings, objective), progress)
+    if out is not None:
+        model.save(out, overwrite=overwrite)
+    progress.say(_closing(model.outcome) + ("" if out is None else f" Saved in {out}."))
+    return model
+
+
+def load(folder: str | os.PathLike[str], *, trust_code: bool = False, device: str = "cpu") -> Any:
+    """The model saved in `folder`. One with a user's cell imports it, and needs `trust_code`."""
+    _check_device(device)
+    saved, weights = read_model(Path(folder))
+    try:
+        entry = find_task(saved["task"])
+        options = entry.options.resolve(saved["options"] | {"device": device})
+        cell = find_cell(options.cell, trust_code=trust_code)
+        # The first weights are thrown away, and must not use up the caller's random numbers.
+        with torch.random.fork_rng(devices=[]):
+            model = entry.model_class().restore(saved["description"], options, cell)
+        model.outcome = Outcome(**saved["outcome"])
+    except (KeyError, TypeError) as error:
+        raise damaged(Path(folder), f"{type(error).__name__}: {error}") from error
+    try:
+        model.network.load_state_dict(weights)
+    except RuntimeError as error:
+        raise RecurraError(
+            f"The weights in {folder} do not fit the cell {options.cell!r} as it is now. "
+            + " ".join(str(error).split())
+        ) from error
+    model.network.to(device).eval()
+    return model
+
+
+def _check_device(name: str) -> None:
+    try:
+        torch.zeros(1, device=name).item()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        reason = str(error).splitlines()[0].split(". ")[0]
+        raise RecurraError(f"Cannot use the device {name!r}: {reason}") from error
+
+
+def _recipe(options: Options, objective: Objective) -> Recipe:
+    enough = max(defaults.EPOCHS, -(-defaults.LEAST_UPDATES // objective.updates_per_epoch))
+    return Recipe(
+        seconds=None if options.minutes is None else 60 * options.minutes,
+        updates=(options.epochs or enough) * objective.updates_per_epoch,
+        learning_rate=options.learning_rate,
+        warm_up=defaults.WARM_UP,
+        cool_down=defaults.COOL_DOWN,
+        betas=defaults.ADAM_BETAS,
+        weight_decay=options.weight_decay,
+        clip=options.clip,
+        seed=options.seed,
+    )
+
+
+def _opening(model: AnyModel, objective: Objective) -> str:
+    parameters = sum(each.numel() for each in model.network.parameters())
+    return (
+        f"Training {model.options.layers} x {model.options.units} {model.options.cell} "
+        f"({parameters:,} parameters) on {objective.items_per_epoch:,} {objective.unit}, "
+        f"with {objective.validation_items:,} for validation."
+    )
+
+
+def _closing(outcome: Outcome) -> str:
+    line = f"Training {outcome.ending} after {outcome.epochs:.1f} epochs, {outcome.seconds:.0f} s."
+    if outcome.validation_loss is not None:
+        line += f" Kept the best model, of validation loss {outcome.validation_loss:.3f}."
+    if outcome.ending == "diverged":
+        line += " Try a lower --learning-rate."
+    return line

@@ -1,0 +1,68 @@
+"""What the trained model of every task can do."""
+
+import os
+from abc import ABC, abstractmethod
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, ClassVar, Generic, Self, TypeVar
+
+import torch
+from torch import nn
+
+from recurra.models.stacking import CellFactory
+from recurra.tasks.options import Options
+from recurra.training.loop import Objective, Outcome
+from recurra.training.saving import write_model
+
+TaskOptions = TypeVar("TaskOptions", bound=Options)
+
+
+class Model(ABC, Generic[TaskOptions]):
+    """A network, with all that turns raw data into its inputs and its outputs into answers."""
+
+    task: ClassVar[str]
+    options: TaskOptions
+    network: nn.Module
+    outcome: Outcome
+    """How training went."""
+
+    @classmethod
+    @abstractmethod
+    def prepare(
+        cls, data: Any, valid: Any, options: TaskOptions, cell: CellFactory
+    ) -> tuple[Self, Objective]:
+        """Read the data, and return an untrained model and what to train it on."""
+
+    @classmethod
+    @abstractmethod
+    def restore(cls, description: Any, options: TaskOptions, cell: CellFactory) -> Self:
+        """An untrained model of the shape that `describe` recorded."""
+
+    @abstractmethod
+    def describe(self) -> Any:
+        """What was learnt from the data apart from the weights, fit for JSON."""
+
+    @abstractmethod
+    def evaluate(self, data: Any, *, last: float | None = None) -> dict[str, Any]:
+        """Scores on `data`, or on that last fraction of it."""
+
+    @abstractmethod
+    def predict(self, data: Any) -> list[dict[str, Any]]:
+        """One answer for each input, in order. Safe to call from several threads."""
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.network.parameters()).device
+
+    def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write the model atomically. One that is already there is replaced only if asked."""
+        saved = {
+            "task": self.task,
+            "options": asdict(self.options),
+            "outcome": asdict(self.outcome),
+            "description": self.describe(),
+        }
+        write_model(Path(folder), saved, self.network.state_dict(), overwrite=overwrite)
+
+
+AnyModel = Model[Any]

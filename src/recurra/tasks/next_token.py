@@ -1,0 +1,52 @@
+"""The loss of predicting each next token, by teacher forcing and truncated BPTT."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from recurra.data.batches import IGNORED, Batch, RunningText, Sentences
+from recurra.engine.tree import map_tensors
+from recurra.models.language import LanguageNetwork
+
+Corpus = RunningText | Sentences
+
+
+class NextTokenObjective:
+    unit = "tokens"
+
+    def __init__(self, network: LanguageNetwork, training: Corpus, validation: Corpus | None):
+        self.network, self.training, self.validation = network, training, validation
+        self.items_per_epoch = training.target_count
+        self.updates_per_epoch = len(training)
+        self.validation_items = 0 if validation is None else validation.target_count
+
+    def losses(self, random: np.random.Generator) -> Iterator[tuple[Tensor, int]]:
+        return _losses(self.network, self.training.batches(random))
+
+    def validation_loss(self) -> float:
+        assert self.validation is not None
+        return total_loss(self.network, self.validation) / self.validation_items
+
+
+@torch.no_grad()
+def total_loss(network: LanguageNetwork, corpus: Corpus) -> float:
+    """The negative log-likelihood of every token, in nats."""
+    return sum(loss.item() for loss, _ in _losses(network, corpus.batches()))
+
+
+def _losses(network: LanguageNetwork, batches: Iterable[Batch]) -> Iterator[tuple[Tensor, int]]:
+    device = network.readout.weight.device
+    state = None
+    for batch in batches:
+        state = map_tensors(Tensor.detach, state) if batch.continues else None
+        features, state = network.features(batch.inputs.to(device), state, batch.lengths)
+        features, targets = features.flatten(0, 1), batch.targets.flatten().to(device)
+        scored = targets != IGNORED
+        # With a large vocabulary the readout is most of the work, so padding must not reach it.
+        if not scored.all():
+            features, targets = features[scored], targets[scored]
+        logits = network.readout(features)
+        yield functional.cross_entropy(logits, targets, reduction="sum"), len(targets)

@@ -1,0 +1,100 @@
+"""The options of training, declared once for Python and the command line. Imports no torch."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from numbers import Integral, Real
+from typing import Any, NamedTuple, Self
+
+from recurra.errors import RecurraError
+from recurra.tasks import defaults
+
+
+class Values(NamedTuple):
+    """What an option accepts."""
+
+    kind: type
+    placeholder: str
+    wording: str
+    accepts: Callable[[Any], bool] = lambda value: True
+
+    def convert(self, name: str, value: Any) -> Any:
+        family = {int: Integral, float: Real}.get(self.kind, self.kind)
+        if isinstance(value, bool) or not isinstance(value, family) or not self.accepts(value):
+            raise RecurraError(f"{flag(name)} must be {self.wording}, not {value!r}.")
+        return self.kind(value)
+
+
+COUNT = Values(int, "N", "a whole number above 0", lambda value: value > 0)
+SEED = Values(int, "S", "a whole number from 0 to 2^63", lambda value: 0 <= value <= 2**63)
+POSITIVE = Values(float, "X", "a number above 0", lambda value: 0 < value < math.inf)
+NOT_NEGATIVE = Values(float, "X", "a number from 0 up", lambda value: 0 <= value < math.inf)
+FRACTION = Values(float, "FRACTION", "at least 0 and below 1", lambda value: 0 <= value < 1)
+NAME = Values(str, "NAME", "a name")
+
+
+def one_of(*choices: str) -> Values:
+    return Values(str, "|".join(choices), f"one of {', '.join(choices)}", choices.__contains__)
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def option(values: Values, meaning: str) -> Any:
+    return field(default=None, metadata={"values": values, "meaning": meaning})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """What every task takes."""
+
+    cell: str = option(NAME, "a built-in cell such as lstm, gru or elman, or your module:Class")
+    minutes: float | None = option(POSITIVE, "train for this long; the schedule fits it")
+    epochs: int | None = option(COUNT, "train for this many passes over the data")
+    units: int = option(COUNT, "units in a layer")
+    layers: int = option(COUNT, "recurrent layers")
+    dropout: float = option(FRACTION, "dropout before, between and after the layers")
+    learning_rate: float = option(POSITIVE, "AdamW's peak learning rate")
+    weight_decay: float = option(NOT_NEGATIVE, "AdamW's weight decay")
+    batch_size: int = option(COUNT, "sequences in a batch")
+    clip: float = option(NOT_NEGATIVE, "largest norm of the gradient; 0 for no limit")
+    holdout: float = option(FRACTION, "keep this end of the data out of training and validation")
+    seed: int = option(SEED, "seed of the weights, the order of the data and dropout")
+    device: str = option(NAME, "PyTorch device")
+
+    @classmethod
+    def defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        return defaults.COMMON
+
+    @classmethod
+    def resolve(cls, given: Mapping[str, Any]) -> Self:
+        """Check the given options, and fill in those that are missing or None."""
+        known = {each.name: each.metadata["values"] for each in fields(cls)}
+        if unknown := sorted(given.keys() - known.keys()):
+            raise RecurraError(f"There is no option {unknown[0]!r}. There are: {', '.join(known)}.")
+        checked = {
+            name: known[name].convert(name, value)
+            for name, value in given.items()
+            if value is not None
+        }
+        if "minutes" in checked and "epochs" in checked:
+            raise RecurraError("Give --minutes or --epochs, not both.")
+        return cls(**cls.defaults(checked) | checked)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LanguageOptions(Options):
+    level: str = option(one_of(*defaults.LANGUAGE_BY_LEVEL), "what a token is")
+    sequences: str = option(
+        one_of("running", "lines"),
+        "one running text, or a sentence a line with start and end tokens",
+    )
+    bptt: int = option(COUNT, "steps that gradients flow back; the state is carried further")
+    vocabulary_size: int = option(COUNT, "most tokens in the vocabulary")
+    embedding_size: int = option(COUNT, "features of a token")
+
+    @classmethod
+    def defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        level = given.get("level", defaults.LANGUAGE["level"])
+        return defaults.COMMON | defaults.LANGUAGE | defaults.LANGUAGE_BY_LEVEL[level]
