@@ -28,7 +28,8 @@ class CTRNN(nn.Module):
         mask: (hidden_size, hidden_size); where `mask[i, j]` is zero, j has no synapse onto i.
         excitatory_fraction: Dale's law. This share of the units, the first ones, only excite, and
             the others only inhibit.
-        gain: The root mean square, over units, of the norm of their first incoming weights.
+        gain: The typical norm of a unit's first incoming weights. The spectral radius is about
+            this, or somewhat less under Dale's law.
     """
 
     mask: Tensor | None
@@ -132,14 +133,17 @@ def _signs(excitatory_fraction: float | None, units: int, nonlinearity: str) -> 
 
 def _balanced_weights(units: int, mask: Tensor | None, signs: Tensor | None, gain: float) -> Tensor:
     weight = torch.randn(units, units) * (1 if mask is None else mask)
-    if signs is not None:
-        # Unless each unit's inhibition cancels its excitation, one eigenvalue grows as sqrt(units).
-        excitation, inhibition = weight.abs() * (signs > 0), weight.abs() * (signs < 0)
-        ratio = excitation.sum(1, keepdim=True) / inhibition.sum(1, keepdim=True)
-        balanced = ratio.isfinite() & (ratio > 0)
-        weight = excitation + inhibition * torch.where(balanced, ratio, 1)
-        weight = torch.where(balanced, weight, weight / units**0.5)
-    typical_norm = weight.norm() / units**0.5
-    if signs is not None and not balanced.any():
-        typical_norm = weight.sum(1).max()  # with one sign only, this bounds the eigenvalues
-    return weight * (gain / typical_norm) if typical_norm > 0 else weight
+    if signs is None:
+        return _scaled(weight, gain * units**0.5, weight.norm())
+    # Unless a unit's inhibition cancels its excitation, one eigenvalue grows as sqrt(units).
+    excitation, inhibition = weight.abs() * (signs > 0), weight.abs() * (signs < 0)
+    ratio = excitation.sum(1, keepdim=True) / inhibition.sum(1, keepdim=True)
+    balanced = excitation + inhibition * ratio
+    balanced = _scaled(balanced, gain, balanced.norm(dim=1, keepdim=True))
+    # A unit that hears one kind only cannot be balanced; bounding its sum keeps it stable.
+    one_sided = _scaled(weight.abs(), gain, weight.abs().sum(1, keepdim=True))
+    return torch.where(ratio.isfinite() & (ratio > 0), balanced, one_sided)
+
+
+def _scaled(weight: Tensor, wanted: float, size: Tensor) -> Tensor:
+    return weight * wanted / size.clamp(min=1e-12)

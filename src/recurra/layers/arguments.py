@@ -1,7 +1,7 @@
 """Checks what a layer is given, and says what is wrong in the caller's terms."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, get_args
 
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from recurra.engine import Backend, tree
+from recurra.engine import Backend, CompileError, tree
 from recurra.engine.tree import Tree
 
 
@@ -108,6 +108,15 @@ def require_rows(name: str, values: Tree, batch_size: int) -> None:
             )
 
 
+def require_context(cell: nn.Module, context: Tree, batch_size: int) -> None:
+    if not takes_context(cell):
+        raise TypeError(
+            f"{type(cell).__name__} takes no context; a cell that does has "
+            "initial_state(batch_size, context) and forward(x, state, context)"
+        )
+    require_rows("context", context, batch_size)
+
+
 def require_parts(state: Tree, count: int, parts: str) -> Sequence[Tree]:
     """The state of each part of a compound layer."""
     if state is None:
@@ -171,8 +180,18 @@ def describe(values: Tree) -> str:
     return type(values).__name__
 
 
-def find_misfit(cell: nn.Module, x: Tree, state: Tree, fresh_state: Tree) -> str | None:
-    """Why a cell may have failed on this input and state, if they visibly do not suit it."""
+def explain_misfit(
+    error: Exception, cell: nn.Module, x: Tree, state: Tree, start: Callable[[], Tree]
+) -> None:
+    """Raise a clearer error if a cell failed on an input or a state that visibly does not suit it.
+
+    Only a failure is diagnosed, because some cells rightly take other shapes.
+    """
+    if not isinstance(error, CompileError) and (misfit := _find_misfit(cell, x, state, start())):
+        raise ValueError(misfit) from error
+
+
+def _find_misfit(cell: nn.Module, x: Tree, state: Tree, fresh_state: Tree) -> str | None:
     name, features = type(cell).__name__, getattr(cell, "input_size", None)
     if isinstance(x, Tensor) and x.is_floating_point():
         if isinstance(features, int) and x.shape[-1] != features:

@@ -18,16 +18,25 @@ from recurra.cells.gru import reset_after_update
 from recurra.engine import Step, tree
 from recurra.engine.tree import Tree
 
-# Operations go by name, which covers the function, the method and the operator at once.
-_PRODUCTS = frozenset(
-    ["linear", "bilinear", "matmul", "rmatmul", "mm", "bmm", "mv", "einsum", "tensordot", "conv1d", "conv2d", "conv3d", "rnn_tanh_cell", "rnn_relu_cell"]
+
+def _names(*lines: str) -> frozenset[str]:
+    """Operations go by name, which covers the function, the method and the operator at once."""
+    return frozenset(name for line in lines for name in line.split())
+
+
+_PRODUCTS = _names(
+    "linear bilinear matmul rmatmul mm bmm mv einsum tensordot conv1d conv2d conv3d",
+    "rnn_tanh_cell rnn_relu_cell",
 )
-_PRODUCTS_WITH_ADDEND = frozenset(["addmm", "baddbmm", "addmv"])
-_REARRANGEMENTS = frozenset(
-    ["cat", "concat", "concatenate", "hstack", "stack", "chunk", "split", "split_with_sizes", "tensor_split", "unbind", "getitem", "narrow", "select", "index_select", "view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "transpose", "permute", "movedim", "t", "get", "expand", "repeat", "flip", "roll"]
+_PRODUCTS_WITH_ADDEND = _names("addmm baddbmm addmv")
+_REARRANGEMENTS = _names(
+    "cat concat concatenate hstack stack chunk split split_with_sizes tensor_split unbind",
+    "getitem narrow select index_select view reshape flatten unflatten squeeze unsqueeze",
+    "transpose permute movedim t expand repeat flip roll",
+    "get",  # properties, such as .T
 )
-_SUMS = frozenset(["add", "radd", "iadd", "sub", "rsub", "isub", "lerp", "addcmul", "where"])
-_CONVERSIONS = frozenset(["to", "type_as", "expand_as", "view_as", "reshape_as"])
+_SUMS = _names("add radd iadd sub rsub isub lerp addcmul where")
+_CONVERSIONS = _names("to type_as expand_as view_as reshape_as")
 
 
 def draw_masks(state: Tree, probability: float) -> tuple[Tensor, ...]:

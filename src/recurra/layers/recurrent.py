@@ -6,13 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from recurra.engine import Backend, Call, CompileError, Scanner, Step, Timeline, tree
+from recurra.engine import Backend, Call, Scanner, Step, Timeline, tree
 from recurra.engine.tree import Tree
 from recurra.layers import arguments, precision
 from recurra.layers.dropout import Dropping, draw_masks
 from recurra.layers.layer import Layer, Lengths, Traces
 from recurra.layers.steps import Recording, Resetting, cell_step
-from recurra.layers.stream import Advance, CellStream, Stream, frozen_copy
+from recurra.layers.stream import CellStream, Stream
 
 
 class Recurrent(Layer):
@@ -81,9 +81,7 @@ class Recurrent(Layer):
 
     def stream(self, *, context: Tree = None) -> Stream:
         self._require_forward_direction()
-        layer = frozen_copy(self)
-        context = tree.map_tensors(lambda tensor: tensor.detach().clone(), context)
-        return CellStream(partial(layer._start_stream, context), partial(layer._freeze, context))
+        return CellStream(self, context)
 
     def extra_repr(self) -> str:
         usual = {"batch_first": False, "reverse": False, "backend": "auto", "recurrent_dropout": 0}
@@ -109,7 +107,7 @@ class Recurrent(Layer):
         if lengths is not None:
             lengths = arguments.checked_lengths(lengths, steps, batch_size)
         if context is not None:
-            self._require_context(context, batch_size)
+            arguments.require_context(self.cell, context, batch_size)
         fresh = None
         if state is None:
             state = fresh = self.start(x, batch_size, context)
@@ -134,7 +132,8 @@ class Recurrent(Layer):
         try:
             outputs, final_state = self._scanner(call, self.backend)
         except (RuntimeError, ValueError, TypeError) as error:
-            self._explain(error, x, state, batch_size, context)
+            start = partial(self.start, x, batch_size, context)
+            arguments.explain_misfit(error, self.cell, x, state, start)
             raise
         if self.batch_first:
             outputs = _swap_leading_axes(outputs)
@@ -143,44 +142,9 @@ class Recurrent(Layer):
             traces.update(values)
         return outputs, final_state
 
-    def _explain(
-        self, error: Exception, x: Tree, state: Tree, batch_size: int, context: Tree
-    ) -> None:
-        """Only a failure is diagnosed, because some cells rightly take other shapes."""
-        if not isinstance(error, CompileError):
-            fresh = self.start(x, batch_size, context)
-            if misfit := arguments.find_misfit(self.cell, x, state, fresh):
-                raise ValueError(misfit) from error
-
-    def _require_context(self, context: Tree, batch_size: int) -> None:
-        if not self.takes_context:
-            raise TypeError(
-                f"{type(self.cell).__name__} takes no context; a cell that does has "
-                "initial_state(batch_size, context) and forward(x, state, context)"
-            )
-        arguments.require_rows("context", context, batch_size)
-
     def _require_forward_direction(self) -> None:
         if self.reverse:
             raise ValueError("a reverse layer needs the whole sequence: it cannot step or stream")
-
-    def _start_stream(self, context: Tree, x: Tree) -> Tree:
-        batch_size = arguments.step_size(x)
-        if context is not None:
-            self._require_context(context, batch_size)
-        return self.start(x, batch_size, context)
-
-    def _freeze(self, context: Tree, x: Tree, state: Tree) -> Advance:
-        batch_size = arguments.step_size(x)
-        if context is not None:
-            self._require_context(context, batch_size)
-        inputs = tree.map_tensors(lambda tensor: tensor[None], x)
-        call = Call(cell_step, self.cell, inputs, state, Timeline(1, batch_size), context)
-        try:
-            return self._scanner.freeze(call, self.backend)
-        except (RuntimeError, ValueError, TypeError) as error:
-            self._explain(error, x, state, batch_size, context)
-            raise
 
 
 def _swap_leading_axes(values: Tree) -> Tree:

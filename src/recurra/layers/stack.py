@@ -8,8 +8,9 @@ from torch.nn import functional
 from recurra.engine import tree
 from recurra.engine.tree import Tree
 from recurra.layers import arguments
+from recurra.layers.copying import frozen_copy
 from recurra.layers.layer import Layer, Lengths, Traces, run_part
-from recurra.layers.stream import StackStream, Stream, frozen_copy
+from recurra.layers.stream import StackStream, Stream
 
 
 class Stack(Layer):

@@ -1,19 +1,22 @@
 """Single steps on frozen weights, at the lowest latency."""
 
-import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from recurra.engine import tree
+from recurra.engine import Call, Scanner, Timeline, tree
 from recurra.engine.tree import Tree
 from recurra.layers import arguments
+from recurra.layers.copying import frozen_copy
+from recurra.layers.steps import cell_step
+
+if TYPE_CHECKING:
+    from recurra.layers.recurrent import Recurrent
 
 Advance = Callable[[Tree, Tree], tuple[Tree, Tree] | None]
-Module = TypeVar("Module", bound=nn.Module)
 
 
 class Stream(ABC):
@@ -29,10 +32,10 @@ class Stream(ABC):
 class CellStream(Stream):
     """Keeps a frozen function for each shape of input that it has met."""
 
-    def __init__(
-        self, start: Callable[[Tree], Tree], freeze: Callable[[Tree, Tree], Advance]
-    ) -> None:
-        self._start, self._freeze = start, freeze
+    def __init__(self, layer: "Recurrent", context: Tree) -> None:
+        self._layer = frozen_copy(layer)
+        self._context = tree.map_tensors(lambda tensor: tensor.detach().clone(), context)
+        self._scanner = Scanner()
         self._frozen: dict[Hashable, Advance] = {}
         self._latest: Advance = _unprepared
 
@@ -43,16 +46,34 @@ class CellStream(Stream):
 
     step = __call__
 
+    def _start(self, x: Tree) -> Tree:
+        return self._layer.start(x, self._batch_size(x), self._context)
+
     def _switch(self, x: Tree, state: Tree) -> tuple[Tree, Tree]:
-        arguments.require_rows("state", state, arguments.step_size(x))
+        batch_size = self._batch_size(x)
+        arguments.require_rows("state", state, batch_size)
         tensors, structure = tree.flatten((x, state))
         key = structure, *((tensor.shape, tensor.dtype, tensor.device) for tensor in tensors)
-        if key not in self._frozen:
-            self._frozen[key] = self._freeze(x, state)
-        advance = self._latest = self._frozen[key]
-        result = advance(x, state)
+        try:
+            advance = self._frozen.get(key) or self._freeze(x, state, batch_size)
+            result = advance(x, state)
+        except (RuntimeError, ValueError, TypeError) as error:
+            arguments.explain_misfit(error, self._layer.cell, x, state, lambda: self._start(x))
+            raise
         assert result is not None, "a frozen step accepts its own example"
+        self._latest = self._frozen[key] = advance
         return result
+
+    def _freeze(self, x: Tree, state: Tree, batch_size: int) -> Advance:
+        inputs, timeline = tree.map_tensors(lambda t: t[None], x), Timeline(1, batch_size)
+        call = Call(cell_step, self._layer.cell, inputs, state, timeline, self._context)
+        return self._scanner.freeze(call, self._layer.backend)
+
+    def _batch_size(self, x: Tree) -> int:
+        batch_size = arguments.step_size(x)
+        if self._context is not None:
+            arguments.require_context(self._layer.cell, self._context, batch_size)
+        return batch_size
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_frozen": {}, "_latest": _unprepared}
@@ -82,16 +103,3 @@ class StackStream(Stream):
         return x, tuple(states)
 
     step = __call__
-
-
-def frozen_copy(module: Module) -> Module:
-    # deepcopy refuses computed tensors, which pruning and weight_norm leave on a module.
-    computed = {
-        id(value): value.detach().clone()
-        for part in module.modules()
-        for value in (*vars(part).values(), *part.buffers(recurse=False))
-        if isinstance(value, Tensor) and not value.is_leaf
-    }
-    duplicate = copy.deepcopy(module, computed).requires_grad_(False)
-    duplicate.zero_grad()
-    return duplicate
