@@ -76,7 +76,7 @@ class _Fused(nn.RNNBase):
 
     def forward(self, input: Any, hx: Any = None) -> tuple[Any, Any]:
         # Exporters know PyTorch's operators, and can keep the length dynamic with them.
-        if torch.jit.is_tracing() or torch.compiler.is_exporting():
+        if torch._C._is_tracing() or torch.compiler.is_exporting():
             return super().forward(input, hx)
         if torch.compiler.is_dynamo_compiling():
             return torch.compiler.disable(self._run)(input, hx)
@@ -85,7 +85,7 @@ class _Fused(nn.RNNBase):
     def __prepare_scriptable__(self) -> nn.RNNBase:
         """TorchScript gets PyTorch's class, holding the same parameters."""
         original = {"LSTM": nn.LSTM, "GRU": nn.GRU}.get(self.mode, nn.RNN)
-        twin = object.__new__(original)
+        twin: nn.RNNBase = object.__new__(original)
         vars(twin).update(vars(self))
         del twin._scanner
         return twin
@@ -126,7 +126,8 @@ class _Fused(nn.RNNBase):
         if weights[0][0].dtype is not x.dtype or not weights[0][0].is_cpu:
             return None
 
-        output, final = self._run_layers(x, states, weights, timeline)
+        x, final = self._run_layers(x, states, weights, timeline)
+        output: Any = x
         if packed:
             output = PackedSequence(output, *input[1:])
             if input.unsorted_indices is not None:

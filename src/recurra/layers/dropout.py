@@ -87,7 +87,7 @@ class _MaskAtProducts(TorchFunctionMode):
         self.readings: dict[int, _Reading] = {}
         self.results: dict[int, Tensor] = {}  # whatever follows from a masked product
         for tensor, mask in zip(state, masks, strict=True):
-            self._read(tensor, mask.detach)
+            self._read(tensor, _constant(mask))
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -170,6 +170,10 @@ class _MaskAtProducts(TorchFunctionMode):
             return repeat([reading.masked() if reading else t for t, reading in sources])
 
         self.readings[id(output)] = _Reading(output, mask, masked)
+
+
+def _constant(mask: Tensor) -> Callable[[], Tensor]:
+    return lambda: mask
 
 
 def _neutral(tensor: Tensor) -> Tensor:

@@ -154,14 +154,18 @@ def _swap_leading_axes(values: Tree) -> Tree:
 
 
 def _zero_offsets(cell: Any) -> nn.ParameterList:
-    if arguments.takes_context(cell):
+    try:
+        state = cell.initial_state(1)
+    except TypeError as error:
+        if not arguments.takes_context(cell):
+            raise
         raise ValueError(
             "learn_initial_state cannot know the shape of a state that depends on a context; "
             "have the cell's initial_state use a parameter instead"
-        )
+        ) from error
     device = next((parameter.device for parameter in cell.parameters()), None)
     return nn.ParameterList(
         torch.zeros(part.shape[1:], dtype=precision.parameter_type(cell), device=device)
-        for part in tree.leaves(cell.initial_state(1))
+        for part in tree.leaves(state)
         if part.is_floating_point()
     )
