@@ -32,8 +32,10 @@ def _decode(path: Path) -> str:
     except OSError as error:
         raise RecurraError(f"Cannot read {path}: {error.strerror}.") from error
     match = charset_normalizer.from_bytes(content).best()
-    if match is None or "\0" in str(match):
+    if match is None:
         raise RecurraError(f"{path} is not plain text. If it is text, save it as UTF-8.")
+    if "\0" in str(match):
+        raise RecurraError(f"{path} is not plain text: it holds NUL bytes.")
     return str(match)
 
 

@@ -54,7 +54,8 @@ LEAST_UPDATES = 300
 # A text of fewer characters is all trained on, and keeps its rare words.
 SMALL_TEXT = 20_000
 # In a larger one, rarer words become the unknown token, which teaches the model its frequency.
-WORD_MIN_COUNT = 2
+MIN_COUNT = 2
+# Without --valid, this share is set aside in blocks, up to the limit in characters.
 VALIDATION_SHARE = 0.05
-VALIDATION_MOST_CHARACTERS = 32_000
+VALIDATION_LIMIT = 32_000
 VALIDATION_BLOCKS = 16

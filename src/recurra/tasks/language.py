@@ -48,9 +48,17 @@ class LanguageModel(Model[LanguageOptions]):
     def prepare(
         cls, data: TextSource, valid: TextSource | None, options: LanguageOptions, cell: CellFactory
     ) -> tuple[Self, NextTokenObjective]:
-        training, validation = _divide(data, valid, options)
-        large = sum(map(len, training)) + sum(map(len, validation)) >= defaults.SMALL_TEXT
-        min_count = defaults.WORD_MIN_COUNT if large and options.level != "char" else 1
+        by_line = options.sequences == "lines"
+        text, aside = read_text(data), "" if valid is None else read_text(valid)
+        if options.holdout:
+            text, _ = split_end(text, options.holdout, whole_lines=by_line)
+        large = len(text) >= defaults.SMALL_TEXT
+        if large and valid is None:
+            size = min(int(len(text) * defaults.VALIDATION_SHARE), defaults.VALIDATION_LIMIT)
+            text, aside = split_blocks(text, size, defaults.VALIDATION_BLOCKS, whole_lines=by_line)
+        training, validation = _sequences(text, by_line), _sequences(aside, by_line)
+
+        min_count = defaults.MIN_COUNT if large and options.level != "char" else 1
         tokenizer = TOKENIZERS[options.level].learn(training, options.vocabulary_size, min_count)
         model = cls(tokenizer, options, cell)
         tokens = model._encode(training)
@@ -83,7 +91,7 @@ class LanguageModel(Model[LanguageOptions]):
         text = read_text(data)
         if last is not None:
             _, text = split_end(text, FRACTION.convert("last", last), whole_lines=self.by_line)
-        texts = lines_of(text) if self.by_line else [text]
+        texts = _sequences(text, self.by_line)
         tokens = self._encode(texts)
         corpus = self._scoring_corpus(tokens)
         bits = total_loss(self.network, corpus) / math.log(2)
@@ -186,22 +194,10 @@ class LanguageModel(Model[LanguageOptions]):
         self.network.embedding.weight[UNKNOWN] = 0
 
 
-def _divide(
-    data: TextSource, valid: TextSource | None, options: LanguageOptions
-) -> tuple[list[str], list[str]]:
-    """The sequences to train on, and those to validate on."""
-    by_line = options.sequences == "lines"
-    text, aside = read_text(data), ""
-    if options.holdout:
-        text, _ = split_end(text, options.holdout, whole_lines=by_line)
-    if valid is not None:
-        aside = read_text(valid)
-    elif len(text) >= defaults.SMALL_TEXT:
-        size = min(int(len(text) * defaults.VALIDATION_SHARE), defaults.VALIDATION_MOST_CHARACTERS)
-        text, aside = split_blocks(text, size, defaults.VALIDATION_BLOCKS, whole_lines=by_line)
+def _sequences(text: str, by_line: bool) -> list[str]:
     if by_line:
-        return lines_of(text), lines_of(aside)
-    return [text], [aside] if aside.strip() else []
+        return lines_of(text)
+    return [text] if text else []
 
 
 def _perplexity(bits: float) -> float:

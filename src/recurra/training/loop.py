@@ -46,6 +46,7 @@ class Objective(Protocol):
 class Outcome:
     ending: Ending
     updates: int
+    items: int
     epochs: float
     seconds: float
     training_loss: float | None
@@ -107,6 +108,7 @@ class _Run:
         return Outcome(
             ending,
             self.clock.updates,
+            self.items,
             self.items / self.objective.items_per_epoch,
             self.clock.elapsed,
             None if ending == "diverged" else self.loss,

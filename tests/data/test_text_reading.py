@@ -1,0 +1,68 @@
+import random
+from collections import Counter
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from recurra.data.text import lines_of, read_text, split_blocks, split_end
+from recurra.errors import RecurraError
+
+TEXT = "Le café est très chaud, et l'été à Paris était déjà fini.\nOù est la bibliothèque ?\n"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+def test_encodings_and_line_ends_give_one_text(tmp_path, encoding, line_end):
+    (tmp_path / "a.txt").write_bytes(TEXT.replace("\n", line_end).encode(encoding))
+    assert read_text(tmp_path / "a.txt") == TEXT
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "empty"),
+        (b" \n\n", "empty"),
+        (b"\xef\xbb\xbf", "empty"),
+        (bytes(1000), "not plain text"),
+        (bytes(range(256)) * 8, "not plain text"),
+        (random.Random(0).randbytes(5000), "not plain text"),
+    ],
+    ids=["nothing", "spaces", "mark", "zeros", "all bytes", "random"],
+)
+def test_files_without_text_are_refused(tmp_path, content, message):
+    (tmp_path / "a.txt").write_bytes(content)
+    with pytest.raises(RecurraError, match=message):
+        read_text(tmp_path / "a.txt")
+
+
+@pytest.mark.parametrize("name", ["missing.txt", "."])
+def test_unreadable_paths_are_named(tmp_path, name):
+    with pytest.raises(RecurraError, match="Cannot read"):
+        read_text(tmp_path / name)
+
+
+def test_lines_can_stand_for_a_file():
+    assert read_text(["one", "two\n"]) == "one\ntwo\n"
+    with pytest.raises(RecurraError, match="list of strings"):
+        read_text([1, 2])
+
+
+def test_only_a_line_feed_ends_a_line():
+    assert lines_of("a\x85b\n \n\nc") == ["a\x85b", "c"]
+
+
+def test_the_end_is_split_off():
+    assert split_end("abcdefghij", 0.2, whole_lines=False) == ("abcdefgh", "ij")
+    assert split_end("ab\ncd\nefgh", 0.2, whole_lines=True) == ("ab\ncd\n", "efgh")
+    with pytest.raises(RecurraError, match="too short"):
+        split_end("one line", 0.2, whole_lines=True)
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.text("ab \n", min_size=40), st.integers(1, 4), st.booleans())
+def test_blocks_and_the_rest_are_the_whole_text(text, blocks, whole_lines):
+    rest, aside = split_blocks(text, len(text) // 4, blocks, whole_lines=whole_lines)
+    assert Counter(rest + aside) == Counter(text)
+    if whole_lines:
+        assert sorted(lines_of(rest) + lines_of(aside)) == sorted(lines_of(text))

@@ -1,0 +1,44 @@
+import numpy as np
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from recurra.data.batches import IGNORED, RunningText, Sentences
+from recurra.data.tokens import END, START
+
+small = st.integers(1, 7)
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.integers(1, 200), small, small, st.integers(0, 3), st.booleans())
+def test_running_text_scores_every_token_once(count, rows, steps, lead, shuffled):
+    corpus = RunningText(np.arange(1, count + 1, dtype=np.int32), 0, rows, steps, lead)
+    batches = list(corpus.batches(np.random.default_rng(0) if shuffled else None))
+    assert [batch.continues for batch in batches] == [False] + [True] * (len(corpus) - 1)
+    assert all(len(batch.inputs) <= steps for batch in batches)
+    inputs = torch.cat([batch.inputs for batch in batches])
+    targets = torch.cat([batch.targets for batch in batches])
+    scored = targets != IGNORED
+    assert sorted(targets[scored].tolist()) == list(range(1, count + 1))
+    assert torch.equal(targets[scored], inputs[scored] + 1)
+    assert torch.equal(inputs[1:], (inputs[:-1] + 1) % count)
+    assert not scored[:lead, 1:].any()
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(st.lists(st.integers(3, 9), max_size=12), min_size=1), small, small)
+def test_each_sentence_comes_once_between_start_and_end(sentences, rows, steps):
+    corpus = Sentences([np.array(each, np.int32) for each in sentences], rows, steps)
+    batches = list(corpus.batches(np.random.default_rng(0)))
+    assert len(batches) == len(corpus)
+    seen = []
+    for batch in batches:
+        assert len(batch.inputs) <= steps
+        if not batch.continues:
+            current = [([], []) for _ in batch.lengths]
+            seen += current
+        for row, length in enumerate(batch.lengths):
+            current[row][0].extend(batch.inputs[:length, row].tolist())
+            current[row][1].extend(batch.targets[:length, row].tolist())
+            assert (batch.targets[length:, row] == IGNORED).all()
+    assert sorted(seen) == sorted(([START, *each], [*each, END]) for each in sentences)
