@@ -29,9 +29,10 @@ $(INSTALLED): requirements-dev.lock pyproject.toml | $(BIN)/python
 	touch $@
 
 # The language reference that every Python ships for help(): real text with no download.
+# Its tables, which are mostly spaces, are left out.
 build/python-topics.txt: | $(BIN)/python
 	mkdir -p build
 	$(BIN)/python -X utf8 -c "from pydoc_data.topics import topics; \
-		print(*dict.fromkeys(topics.values()), sep='\n')" > $@
+		print(*dict.fromkeys(topics.values()), sep='\n')" | grep -v '^ *[|+]' > $@
 
 .DELETE_ON_ERROR:

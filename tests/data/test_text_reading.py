@@ -48,6 +48,10 @@ def test_lines_can_stand_for_a_file():
         read_text([1, 2])
 
 
+def test_accents_are_composed():
+    assert read_text(["cafe\u0301"]) == "caf\xe9\n"
+
+
 def test_only_a_line_feed_ends_a_line():
     assert lines_of("a\x85b\n \n\nc") == ["a\x85b", "c"]
 

@@ -113,3 +113,10 @@ def test_seconds_bound_the_run_and_the_schedule_fits_them(monkeypatch):
     )
     assert bowl.fit(replace(RECIPE, seconds=150)).seconds == 150
     assert places == pytest.approx([0.01] + [update / 100 for update in range(1, 101)])
+
+
+def test_time_is_left_for_a_validation_that_has_never_run(monkeypatch):
+    bowl = Bowl(validation_items=100)
+    monkeypatch.setattr(time, "monotonic", lambda: bowl.updates + 35 * len(bowl.validations))
+    assert 140 <= bowl.fit(replace(RECIPE, seconds=150)).seconds <= 150
+    assert len(bowl.validations) == 1

@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -16,14 +17,19 @@ _SPACE = re.compile(r"\s")
 
 
 def read_text(source: TextSource) -> str:
-    """The text of a file in any common encoding, or of some lines, with "\\n" as the line end."""
+    """The text of a file in any common encoding, or of some lines, in standard form."""
     if isinstance(source, str | os.PathLike):
         name, text = os.fspath(source), _decode(Path(source))
     else:
         name, text = "The data", _join(source)
     if not text or text.isspace():
         raise RecurraError(f"{name} is empty: there is no text in it.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return standardize(text)
+
+
+def standardize(text: str) -> str:
+    """One spelling of line ends and of accents, whichever system wrote the text."""
+    return unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n"))
 
 
 def _decode(path: Path) -> str:

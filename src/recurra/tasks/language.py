@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from recurra.data.batches import RunningText, Sentences
-from recurra.data.text import TextSource, lines_of, read_text, split_blocks, split_end
+from recurra.data.text import TextSource, lines_of, read_text, split_blocks, split_end, standardize
 from recurra.data.tokens import END, START, TOKENIZERS, UNKNOWN, Tokenizer, Tokens
 from recurra.errors import RecurraError
 from recurra.models.language import LanguageNetwork
@@ -163,7 +163,7 @@ class LanguageModel(Model[LanguageOptions]):
 
     @torch.no_grad()
     def _read(self, text: str, state: Any) -> tuple[Tensor, Any]:
-        tokens = self.tokenizer.encode(text).tolist()
+        tokens = self.tokenizer.encode(standardize(text)).tolist()
         if state is None:
             tokens.insert(0, self.opening)
         if not tokens:

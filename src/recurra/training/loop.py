@@ -18,8 +18,10 @@ from recurra.training.schedule import Clock, Recipe
 Ending = Literal["finished", "interrupted", "diverged"]
 
 # Validation comes once an epoch, but no sooner and no later than after training on these
-# multiples of its own size. An item costs it about a third of what it costs training.
+# multiples of its own size.
 VALIDATION_SPACING = 3, 25
+# What an item costs validation against training, until that has been measured.
+VALIDATION_COST = 0.4
 # A run has diverged when its smoothed loss is this many times that of the untrained network.
 DIVERGENCE_FACTOR = 3
 SMOOTHING = 0.05
@@ -123,6 +125,9 @@ class _Run:
         for loss, items in self._losses():
             if not self._update(loss, items):
                 return "diverged"
+            if self.validation_loss is None:
+                each = self.clock.steady_seconds / self.items
+                self.clock.reserve = VALIDATION_COST * each * objective.validation_items
             if self.clock.progress >= 1:
                 break
             if spacing and self.items - self.items_at_validation >= spacing:

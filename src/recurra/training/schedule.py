@@ -47,18 +47,25 @@ class Clock:
         return time.monotonic() - self.began
 
     @property
+    def steady_seconds(self) -> float:
+        """The time since the first update."""
+        return time.monotonic() - self.settled
+
+    @property
     def progress(self) -> float:
         """Where the next update lies. There is always a first one."""
         if self.recipe.seconds is None:
             return (self.updates + 0.5) / self.recipe.updates
         if self.updates == 0:
             return self.recipe.warm_up / 10
-        available = self.began + self.recipe.seconds - self.reserve - self.settled
-        return (time.monotonic() - self.settled) / available if available > 0 else 1.0
+        available = self.began + self.recipe.seconds - self.settled
+        # However slow validation is, training gets half the time.
+        available = max(available - self.reserve, available / 2)
+        return self.steady_seconds / available if available > 0 else 1.0
 
     @property
     def seconds_left(self) -> float:
         if self.recipe.seconds is not None:
             return max(0.0, self.recipe.seconds - self.elapsed)
-        each = (time.monotonic() - self.settled) / max(1, self.updates - 1)
+        each = self.steady_seconds / max(1, self.updates - 1)
         return each * (self.recipe.updates - self.updates)
