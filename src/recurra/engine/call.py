@@ -1,11 +1,19 @@
 """What the engine is asked to run."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from torch import Tensor, nn
 
+from recurra.engine import tree
+from recurra.engine.replica import replicate
 from recurra.engine.tree import Tree
+
+T = TypeVar("T")
+U = TypeVar("U")
+PLAIN_TYPES = Tensor, nn.Parameter
 
 
 class Step(Protocol):
@@ -34,6 +42,41 @@ class Timeline:
     reverse: bool = False
     packed: bool = False
 
+    @property
+    def leading_axes(self) -> int:
+        """How many axes of a sequence come before a row's own."""
+        return 1 if self.packed else 2
+
+    def leading_shape(self) -> tuple[int, ...]:
+        if self.packed and self.lengths is not None:
+            return (int(self.lengths.sum()),)
+        return self.steps, self.batch_size
+
+    def snapshot(self) -> "Timeline":
+        """A copy that stays right if the caller reuses its lengths before the backward pass."""
+        return self if self.lengths is None else replace(self, lengths=self.lengths.clone())
+
+
+@dataclass(slots=True)
+class Tensors(Generic[T]):
+    """Something for each tensor of a call, in order."""
+
+    inputs: list[T]
+    states: list[T]
+    contexts: list[T]
+    parameters: list[T]  # the call's weights, then what the cell's modules hold
+
+    def all(self) -> list[T]:
+        return [*self.inputs, *self.states, *self.contexts, *self.parameters]
+
+    def map(self, function: Callable[[T], U]) -> "Tensors[U]":
+        return self.refill(map(function, self.all()))
+
+    def refill(self, items: Iterable[U]) -> "Tensors[U]":
+        rest = iter(items)
+        groups = self.inputs, self.states, self.contexts, self.parameters
+        return Tensors(*(list(islice(rest, len(group))) for group in groups))
+
 
 class Call(NamedTuple):
     """A step with the trees it runs on."""
@@ -45,3 +88,12 @@ class Call(NamedTuple):
     timeline: Timeline
     context: Tree = None  # (batch, ...), the same at every step
     weights: Tree = None  # no batch axis; for parameters that the cell does not own
+
+    def holding(self, tensors: Tensors[Tensor]) -> "Call":
+        """The same call on other tensors, with a replica of the cell."""
+        rest = iter(tensors.all())
+        trees = self.inputs, self.state, self.context, self.weights
+        inputs, state, context, weights = tree.unflatten(tree.flatten(trees)[1], rest)
+        return Call(
+            self.step, replicate(self.cell, rest), inputs, state, self.timeline, context, weights
+        )

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from recurra.engine import noise, tree
-from recurra.engine.call import Call, Timeline
+from recurra.engine.call import PLAIN_TYPES, Call, Timeline
 from recurra.engine.tree import Tree
 
 
@@ -19,6 +19,20 @@ def run_reference(call: Call, keys: Tensor | None = None) -> tuple[Tree, Tree]:
     if timeline.lengths is None or not timeline.lengths.any():
         return _run_empty(call)
     return _run_ragged(call, timeline.lengths, keys)
+
+
+def is_transformed(tensors: Sequence[Tensor]) -> bool:
+    """Whether something must see each operation: vmap, forward-mode autograd, a tracer, a subclass."""
+    return (
+        torch._C._are_functorch_transforms_active()
+        or torch.autograd.forward_ad._current_level >= 0
+        or torch._C._len_torch_dispatch_stack() > 0
+        or torch._C._is_tracing()
+        or any(
+            type(x) not in PLAIN_TYPES or torch._C._functorch.is_legacy_batchedtensor(x)
+            for x in tensors
+        )
+    )
 
 
 class _Stepper:

@@ -1,35 +1,206 @@
 """Runs a step over a sequence, by the fastest path that gives the reference loop's answer."""
 
-from collections.abc import Callable
-from typing import Literal
+import os
+import threading
+import warnings
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
 
 from recurra.engine import tree
-from recurra.engine.call import Call
-from recurra.engine.reference import run_reference
+from recurra.engine.call import Call, Tensors
+from recurra.engine.errors import CompileError, FallbackWarning
+from recurra.engine.frozen import Advance, freeze_program, freeze_reference
+from recurra.engine.program import Program
+from recurra.engine.reference import is_transformed, run_reference
+from recurra.engine.tracing.probe import record_step
+from recurra.engine.tracing.snapshot import Snapshot, describe
+from recurra.engine.tracing.trace import trace_step
 from recurra.engine.tree import Tree
 
 Backend = Literal["auto", "compiled", "reference"]
+_MOST_ENTRIES = 4  # for one kind of call: enough for train and eval, frozen or not
+
+_tracing = threading.RLock()
+if hasattr(os, "register_at_fork"):  # a child must not inherit a half-made trace, or a held lock
+    os.register_at_fork(
+        before=_tracing.acquire,
+        after_in_parent=_tracing.release,
+        after_in_child=_tracing._at_fork_reinit,
+    )  # type: ignore[attr-defined]
+
+
+@dataclass
+class _Entry:
+    """What tracing found, for as long as the snapshot holds: a program, or why there is none."""
+
+    cell: nn.Module
+    snapshot: Snapshot
+    verdicts: dict[int, Program | str]  # by batch size
+    program: Program | None = None
+    gradients: bool = False
+
+    @property
+    def is_lasting(self) -> bool:
+        if self.program is None:
+            return True
+        return not (self.snapshot.opaque or self.program.trace.reads_parameters)
 
 
 class Scanner:
     """Holds the traces of one layer. A copy or an unpickled one starts with none."""
 
+    def __init__(self) -> None:
+        self._entries: dict[Any, list[_Entry]] = {}
+        self._warned: set[str] = set()
+
+    def __reduce__(self) -> tuple[type["Scanner"], tuple[()]]:
+        return Scanner, ()
+
     def __call__(self, call: Call, backend: Backend) -> tuple[Tree, Tree]:
         """Return (outputs, final state); outputs are laid out like the inputs."""
-        return run_reference(call)
+        if backend == "reference" or not (call.timeline.steps and call.timeline.batch_size):
+            return run_reference(call)
+        try:
+            found = self._find(call)
+            if found is None:
+                return run_reference(call)
+            program, tensors, state_structure = found
+            results = iter(program(tensors, call.timeline))
+        except CompileError as error:
+            obstacle = error
+        else:
+            return tree.unflatten(program.trace.output_structure, results), tree.unflatten(
+                state_structure, results
+            )
+        return self._fall_back(call, backend, obstacle)
 
-    def freeze(
-        self, call: Call, backend: Backend
-    ) -> Callable[[Tree, Tree], tuple[Tree, Tree] | None]:
+    def freeze(self, call: Call, backend: Backend) -> Advance:
         """A function (x, state) -> (output, state) for one step, with no gradients.
 
         `call` is a one-step example whose cell, weights and context must not change afterwards.
         The function returns None when given other shapes, types or structures than the example's.
         """
+        with torch.no_grad():
+            try:
+                found = (
+                    self._find(call)
+                    if backend != "reference" and call.timeline.batch_size
+                    else None
+                )
+            except CompileError as error:
+                if backend == "compiled":
+                    raise
+                self._warn(call, error)
+                found = None
+        return freeze_reference(call) if found is None else freeze_program(found[0], call, found[1])
 
-        def advance(x: Tree, state: Tree) -> tuple[Tree, Tree]:
-            inputs = tree.map_tensors(lambda tensor: tensor[None], x)
-            outputs, state = run_reference(call._replace(inputs=inputs, state=state))
-            return tree.map_tensors(lambda tensor: tensor[0].detach(), outputs), state
+    def _fall_back(self, call: Call, backend: Backend, obstacle: CompileError) -> tuple[Tree, Tree]:
+        if backend == "compiled" and obstacle.__cause__ is None:
+            raise obstacle
+        result = run_reference(call)  # a step that is simply wrong raises its own error here
+        if backend == "compiled":
+            raise obstacle
+        self._warn(call, obstacle)
+        return result
 
-        return advance
+    def _warn(self, call: Call, obstacle: CompileError) -> None:
+        if str(obstacle) not in self._warned:
+            self._warned.add(str(obstacle))
+            message = f"{type(call.cell).__name__} runs on the slow reference loop: {obstacle}"
+            warnings.warn(message, FallbackWarning, stacklevel=2)
+
+    def _find(self, call: Call) -> tuple[Program, Tensors[Tensor], tree.Structure] | None:
+        """The program for a call with its tensors, or None inside a transform such as vmap."""
+        (inputs, input_structure), (states, state_structure) = map(
+            tree.flatten, (call.inputs, call.state)
+        )
+        (contexts, context_structure), (weights, weight_structure) = map(
+            tree.flatten, (call.context, call.weights)
+        )
+        if is_transformed([*inputs, *states, *contexts, *weights]):
+            return None
+        timeline = call.timeline
+        key = (
+            *(call.step, input_structure, state_structure, context_structure, weight_structure),
+            *(torch.is_grad_enabled(), torch.get_default_dtype()),
+            *_describe_rows("input", inputs, timeline.leading_shape()),
+            *_describe_rows("state or context", states + contexts, (timeline.batch_size,)),
+            *map(describe, weights),
+        )
+        try:
+            entries = self._entries.setdefault(key, [])
+        except TypeError as error:
+            raise CompileError(f"an argument is neither a tensor nor a constant: {error}") from None
+        entry = next(
+            (e for e in entries if e.cell is call.cell and e.is_lasting and e.snapshot.holds()),
+            None,
+        )
+        snapshot = entry.snapshot if entry else Snapshot(call.cell)
+        tensors = Tensors(inputs, states, contexts, weights + snapshot.tensors())
+        if entry is None:
+            entry = _trace(call, tensors, snapshot, entries)
+            entries[:] = [entry, *entries[: _MOST_ENTRIES - 1]]
+        verdict = entry.verdicts.get(timeline.batch_size) or _judge_batch_size(entry, call, tensors)
+        if isinstance(verdict, str):
+            raise CompileError(verdict)
+        return verdict, tensors, state_structure
+
+
+def _describe_rows(what: str, tensors: list[Tensor], leading: tuple[int, ...]) -> list[Any]:
+    """Kernels trust these sizes, so they are checked whatever the layer has checked."""
+    descriptions = []
+    for tensor in tensors:
+        shape = tensor.shape
+        if shape[: len(leading)] != leading:
+            raise ValueError(
+                f"each {what} must have a shape that starts with {list(leading)}, got {list(shape)}"
+            )
+        descriptions.append(
+            (
+                shape[len(leading) :],
+                tensor.dtype,
+                tensor.requires_grad,
+                tensor.is_cpu,
+                tensor.layout,
+            )
+        )
+    return descriptions
+
+
+def _trace(
+    call: Call, tensors: Tensors[Tensor], snapshot: Snapshot, earlier: list[_Entry]
+) -> _Entry:
+    gradients = torch.is_grad_enabled() and (
+        snapshot.reaches_gradients or any(tensor.requires_grad for tensor in tensors.all())
+    )
+    batch_size = call.timeline.batch_size
+    with _tracing:
+        try:
+            trace = trace_step(
+                call, tensors, gradients, [e.program.trace for e in earlier if e.program]
+            )
+        except CompileError as error:
+            if error.__cause__:  # perhaps a mistake in the call, which is not worth remembering
+                raise
+            return _Entry(call.cell, snapshot, {batch_size: str(error)})
+        program = Program(trace, call, tensors)
+    return _Entry(call.cell, snapshot, {batch_size: program}, program, gradients)
+
+
+def _judge_batch_size(entry: _Entry, call: Call, tensors: Tensors[Tensor]) -> Program | str:
+    batch_size = call.timeline.batch_size
+    if entry.program is None:
+        return next(iter(entry.verdicts.values()))
+    with _tracing:
+        try:
+            recording = record_step(
+                call, tensors, batch_size, probing=False, gradients=entry.gradients
+            )
+            entry.program.trace.check_batch_size(recording, batch_size)
+            entry.verdicts[batch_size] = entry.program
+        except CompileError as error:
+            entry.verdicts[batch_size] = str(error)
+    return entry.verdicts[batch_size]

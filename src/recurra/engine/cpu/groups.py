@@ -1,0 +1,85 @@
+"""Dealing a batch's rows out to threads."""
+
+import functools
+import os
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from recurra.engine.call import Timeline
+from recurra.engine.cpu.host import LEVEL_2_CACHE, round_up, thread_count
+from recurra.engine.cpu.layout import Layout
+
+_WORTH_A_TASK = 1 << 19  # multiply-adds that outweigh waking a thread
+
+
+class Groups(NamedTuple):
+    words: tuple[int, ...]  # the Header's, from `threads` on
+    tasks: int
+    tape_rows: int
+    table: NDArray[np.int64]  # what the addresses among the words point into
+
+
+def deal(layout: Layout, timeline: Timeline) -> Groups:
+    threads, lengths = thread_count(), timeline.lengths
+    if lengths is None:
+        return _deal_dense(layout, timeline.steps, timeline.batch_size, timeline.reverse, threads)
+    return _deal(layout, lengths.numpy(), timeline.reverse, timeline.packed, threads)
+
+
+@functools.lru_cache(maxsize=256)
+def _deal_dense(layout: Layout, steps: int, batch_size: int, reverse: bool, threads: int) -> Groups:
+    return _deal(layout, np.full(batch_size, steps), reverse, False, threads)
+
+
+def _deal(
+    layout: Layout, lengths: NDArray[np.int64], reverse: bool, packed: bool, threads: int
+) -> Groups:
+    batch_size, tape_rows, longest = len(lengths), int(lengths.sum()), int(lengths.max())
+    team = threads > 1 and _prefers_team(layout, tape_rows / max(longest, 1), threads)
+    tasks = (
+        1
+        if team
+        else max(min(threads, batch_size, tape_rows * layout.row_work // _WORTH_A_TASK), 1)
+    )
+    groups = min(
+        round_up(round_up(batch_size, layout.group_rows) // layout.group_rows, tasks), batch_size
+    )
+    sizes = np.full(groups, batch_size // groups)
+    sizes[: batch_size % groups] += 1
+    starts = np.concatenate([[0], sizes.cumsum()])
+    rows = np.arange(batch_size)
+    if tape_rows < longest * batch_size:
+        # Dealt like cards from the longest down, so that each group gets a like share.
+        ranked = np.argsort(-lengths, kind="stable")
+        rows = np.concatenate([ranked[group::groups] for group in range(groups)])
+    ends = np.concatenate([[0], lengths[rows].cumsum()])
+    columns = [starts, ends[starts], rows, lengths[rows]]
+    if packed:
+        running = batch_size - np.bincount(lengths).cumsum()
+        columns.append(running.cumsum() - running)
+    table = np.concatenate(columns, dtype=np.int64)
+    addresses = [table.ctypes.data]
+    for column in columns[:4]:
+        addresses.append(addresses[-1] + 8 * len(column))
+    words = (
+        int(threads > 1),
+        tasks,
+        int(team),
+        groups,
+        *addresses[:4],
+        int(reverse),
+        addresses[4] * packed,
+    )
+    return Groups(words, tasks, tape_rows, table)
+
+
+def _prefers_team(layout: Layout, rows: float, threads: int) -> bool:
+    """With few rows a step is bound by reading weights, so each thread should read only a share."""
+    if "TEAM" in os.environ:
+        return bool(int(os.environ["TEAM"]))
+    weight_bytes = layout.step_weights * layout.target.float_bytes
+    if rows < 2:
+        return weight_bytes >= LEVEL_2_CACHE // 2
+    return weight_bytes >= LEVEL_2_CACHE and rows < 8 * threads

@@ -1,0 +1,144 @@
+"""A compiled plan, and calling it on tensors."""
+
+import ctypes
+import functools
+import struct
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from recurra.engine.call import Timeline
+from recurra.engine.cpu import jit, memory
+from recurra.engine.cpu.driver import ENTRY, emit_kernel
+from recurra.engine.cpu.groups import deal
+from recurra.engine.cpu.host import Target, this_host
+from recurra.engine.cpu.layout import Header, Layout
+from recurra.engine.cpu.products import EXPORTS, emit_products
+from recurra.engine.planning.plan import Plan
+
+Operands = Mapping[str, Any]
+"""Tensors by space and number. A row's own axes must be dense, but for a shared tensor's."""
+
+_SEQUENCES = frozenset({"input", "output", "output_grad"})
+_MOVING = "input", "initial", "output", "final", "sum"
+
+
+@functools.cache
+def _products(target: Target) -> dict[str, int]:
+    return jit.load("products", target, lambda: emit_products(target), EXPORTS, {})
+
+
+@functools.cache
+def _entry(description: str, target: Target, plan: Plan) -> Callable[[bytes], None]:
+    emit = functools.partial(emit_kernel, Layout(plan, target))
+    address = jit.load(description, target, emit, [ENTRY], _products(target))[ENTRY]
+    return ctypes.CFUNCTYPE(None, ctypes.c_char_p)(address)
+
+
+class Kernel:
+    """Safe to call from several threads at once; releases the interpreter's lock as it runs."""
+
+    def __init__(self, plan: Plan, dtype: torch.dtype) -> None:
+        target = Target(this_host(), dtype.itemsize)
+        self._layout = layout = Layout(plan, target)
+        self._run = _entry(repr(plan), target, plan)
+        self._pack = struct.Struct(f"{len(Header._fields) + 3 * len(layout.arguments)}q").pack
+        self._packed_bytes = layout.packed_size * dtype.itemsize
+        self._task_bytes = layout.task_size * dtype.itemsize
+        self._tape_bytes = layout.tape_stride * dtype.itemsize
+
+    def __call__(
+        self,
+        timeline: Timeline,
+        operands: Operands,
+        keys: Tensor | None,
+        tape: Tensor | None = None,
+    ) -> Tensor | None:
+        """Fill the outputs, finals and sums. A forward kernel returns the tape for the backward."""
+        groups = deal(self._layout, timeline)
+        if tape is None and self._tape_bytes:
+            tape = memory.borrow_tensor(groups.tape_rows * self._tape_bytes)
+        words, alive = self._describe(operands, timeline.packed)
+        block = memory.borrow(self._packed_bytes + groups.tasks * self._task_bytes)
+        addresses = (
+            block.address + self._packed_bytes,
+            block.address,
+            _address(tape),
+            _address(keys),
+        )
+        self._run(self._pack(*addresses, 1, *groups.words, *words))
+        memory.give_back(block)
+        del alive
+        return tape
+
+    def freeze(
+        self, timeline: Timeline, operands: Operands
+    ) -> Callable[[Sequence[Tensor], Tensor | None], None]:
+        """Run once, and return a function that runs again without packing the weights.
+
+        It takes dense tensors like the operands' inputs, initials, outputs, finals and sums, in that order.
+        """
+        layout, groups = self._layout, deal(self._layout, timeline)
+        words, alive = self._describe(operands, timeline.packed)
+        packed = memory.borrow_tensor(self._packed_bytes)
+        template = [*Header(0, packed.data_ptr(), 0, 0, 1, *groups.words), *words]
+        moving = [(space, number) for space in _MOVING for number in range(len(operands[space]))]
+        slots = [
+            (len(Header._fields) + 3 * position, moving.index(buffer))
+            for position, buffer in enumerate(layout.arguments)
+            if buffer in moving
+        ]
+        keys_slot, packs_slot = map(Header._fields.index, ("keys", "packs"))
+        run, pack, workspace_bytes = self._run, self._pack, groups.tasks * self._task_bytes
+        workspaces: list[memory.Block] = []
+
+        def run_frozen(
+            tensors: Sequence[Tensor],
+            keys: Tensor | None,
+            _alive: Any = (alive, operands, packed, groups),
+        ) -> None:
+            try:
+                workspace = workspaces.pop()
+            except IndexError:
+                workspace = memory.borrow(workspace_bytes)
+            filled = template.copy()
+            filled[0] = workspace.address
+            for slot, index in slots:
+                filled[slot] = tensors[index].data_ptr()
+            if keys is not None:
+                filled[keys_slot] = keys.data_ptr()
+            run(pack(*filled))
+            workspaces.append(workspace)
+
+        any_keys = torch.zeros(timeline.steps, 2, dtype=torch.int32, device="cpu")
+        run_frozen([operands[space][number] for space, number in moving], any_keys)
+        template[packs_slot] = 0
+        return run_frozen
+
+    def _describe(self, operands: Operands, packed: bool) -> tuple[list[int], list[Tensor]]:
+        """Each argument's three words, and the copies that must live while they are in use."""
+        words: list[int] = []
+        alive = []
+        for space, number in self._layout.arguments:
+            if space == "matrix":
+                tensor = operands["shared"][number]
+                if 1 not in tensor.stride():
+                    alive.append(tensor := tensor.clone(memory_format=torch.contiguous_format))
+                words += tensor.data_ptr(), *tensor.stride()
+                continue
+            tensor = operands[space][number]
+            if space in _SEQUENCES:
+                strides = tensor.stride()
+                words += tensor.data_ptr(), strides[0], strides[0 if packed else 1]
+            elif space in ("shared", "sum"):
+                alive.append(tensor := tensor.contiguous())
+                words += tensor.data_ptr(), 0, 0
+            else:
+                words += tensor.data_ptr(), 0, tensor.stride(0)
+        return words, alive
+
+
+def _address(tensor: Tensor | None) -> int:
+    return 0 if tensor is None else tensor.data_ptr()

@@ -1,0 +1,159 @@
+"""Where a kernel finds its arguments, and how it lays out its memory. Sizes count floats."""
+
+import os
+from collections.abc import Sequence
+from math import prod
+from typing import Generic, NamedTuple, TypeVar
+
+from recurra.engine.cpu.host import CACHE_LINE, LEVEL_2_CACHE, Target, round_up
+from recurra.engine.graph import Weight
+from recurra.engine.planning.plan import Buffer, Loop, Outer, Plan, Product, Stage
+
+T = TypeVar("T")
+_LARGEST_BLOCK_BYTES = 16 << 20
+
+
+class Header(NamedTuple, Generic[T]):
+    """The first words of a kernel's argument. Three words follow for each of Layout.arguments."""
+
+    workspace: T
+    packed: T
+    tape: T
+    keys: T
+    packs: T  # 0 when `packed` is up to date
+    threads: T  # 1 to share the packing and the final sums among threads
+    tasks: T
+    team: T  # 1 to share each product among threads, in a single task
+    groups: T  # a group is a set of rows that go through time together, longest first
+    group_starts: T
+    tape_starts: T
+    rows: T
+    lengths: T
+    reverse: T
+    time_starts: T  # for packed sequences, the first row of each step; else 0
+
+
+class RowPlace(NamedTuple, Generic[T]):
+    """What a task notes about each row of the current block."""
+
+    time: T
+    row: T
+    step: T
+    tape: T
+
+
+class Region(NamedTuple):
+    start: int
+    stride: int  # from one row to the next
+
+
+class Layout:
+    def __init__(self, plan: Plan, target: Target) -> None:
+        self.plan, self.target = plan, target
+        self._line = CACHE_LINE // target.float_bytes
+        self.arguments = [
+            *plan.buffers("input", "output", "output_grad", "context", "shared"),
+            *(Buffer("matrix", number) for number in sorted({w.shared for w in plan.weights})),
+            *(Buffer(space, n) for space in ("initial", "final") for n in range(len(plan.carries))),
+            *(Buffer("sum", number) for number in range(len(plan.totals))),
+        ]
+        """Each comes as an address and two strides: of time and batch, or of a matrix's axes."""
+
+        self.packed: dict[Weight, int] = {}
+        self.packed_size = 0
+        for weight in plan.weights:
+            self.packed[weight] = self.packed_size
+            self.packed_size += round_up(len(weight.rows), target.lanes) * round_up(
+                len(weight.columns), target.panel
+            )
+
+        self.tape: list[int] = []
+        self.tape_stride = 0
+        for size in plan.saved:
+            self.tape_stride = round_up(
+                self.tape_stride, target.lanes if size >= target.lanes else 1
+            )
+            self.tape.append(self.tape_stride)
+            self.tape_stride += size
+        self.tape_stride = round_up(
+            self.tape_stride, target.lanes if self.tape_stride >= target.lanes else 1
+        )
+
+        self.step_weights = _weight_count(plan, plan.during)
+        """How many weights every step reads."""
+        self.row_work = _weight_count(plan, plan.stages) + sum(
+            4 * prod(stage.shape) * len(stage.instructions)
+            for stage in plan.stages
+            if isinstance(stage, Loop)
+        )
+        """About how many multiply-adds one step of one row is worth."""
+        self.block_rows, self.group_rows = self._block_sizes()
+        self._lay_out_task()
+
+    def _block_sizes(self) -> tuple[int, int]:
+        """Blocks stay in the cache if they can, but grow to pay for streaming large weights."""
+        plan, cache = self.plan, LEVEL_2_CACHE // self.target.float_bytes
+        block = max(sum(scratch.size for scratch in plan.scratch if scratch.whole_block), 1)
+        whole = 2 * sum(plan.carries) + sum(scratch.size for scratch in plan.scratch) + 1
+        rows = min(max(cache // int(os.environ.get("BF", 8)) // block, 48), 192)
+        if _weight_count(plan, plan.stages) > cache // 2:
+            rows = int(os.environ.get("BR", 192))
+        rows = max(min(rows, _LARGEST_BLOCK_BYTES // self.target.float_bytes // whole), 1)
+        return rows, min(
+            rows, int(os.environ.get("GR", 48)) if self.step_weights < cache // 2 else 96
+        )
+
+    def _lay_out_task(self) -> None:
+        plan, self.task_size = self.plan, 0
+        outers = {stage.total for stage in plan.stages if isinstance(stage, Outer)}
+        loops = [stage for stage in plan.stages if isinstance(stage, Loop)]
+        scattered = {s.target.buffer.number for loop in loops for s in loop.stores if s.target.pick}
+        self.totals = [
+            self._reserve(shape[0], self._padded(shape[1]))
+            if number in outers
+            else self._reserve(1, prod(shape))
+            for number, shape in enumerate(plan.totals)
+        ]
+        self.total_shapes = [
+            shape if number in outers else (1, prod(shape))
+            for number, shape in enumerate(plan.totals)
+        ]
+        self.subtotals = {
+            number: self._reserve(1, prod(shape))
+            for number, shape in enumerate(plan.totals)
+            if number not in outers | scattered
+        }
+        """Rows add up here for one block, which keeps the rounding error of long sums small."""
+        self.cleared_size = self.task_size
+        self.carries = [
+            self._reserve(2 * self.group_rows, self._padded(size)) for size in plan.carries
+        ]
+        # A product of several vectors a row may write its last one's padding past the row's size.
+        ragged = {
+            s.target.buffer.number for s in plan.stages if isinstance(s, Product) and s.vectors > 1
+        }
+        self.scratch = [
+            self._reserve(
+                self.block_rows if scratch.whole_block else self.group_rows,
+                self._padded(scratch.size + self.target.lanes * (number in ragged)),
+            )
+            for number, scratch in enumerate(plan.scratch)
+        ]
+        words = 8 // self.target.float_bytes
+        self.places = self._reserve(self.block_rows, len(RowPlace._fields) * words)
+        self.counts = self._reserve(self.block_rows, words)
+
+    def _reserve(self, rows: int, stride: int) -> Region:
+        region = Region(self.task_size, stride)
+        self.task_size += round_up(rows * stride, self._line) + self._line
+        return region
+
+    def _padded(self, size: int) -> int:
+        """An odd number of cache lines, so that a column does not fall into a few cache sets."""
+        lines = round_up(size, self._line) // self._line
+        return (lines | 1 if lines > 2 else lines) * self._line
+
+
+def _weight_count(plan: Plan, stages: Sequence[Stage]) -> int:
+    read = [len(s.weight.rows) * len(s.weight.columns) for s in stages if isinstance(s, Product)]
+    return sum(read) + sum(prod(plan.totals[s.total]) for s in stages if isinstance(s, Outer))

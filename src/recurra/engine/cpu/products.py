@@ -1,0 +1,238 @@
+"""Matrix products for any sizes, compiled once and called by every kernel.
+
+One register tile does all the arithmetic. Rows of the result are padded to whole vectors, so it
+needs no masks. Sizes and strides count floats.
+"""
+
+import os
+from recurra.engine.cpu.code import Code, Module, Pointer, Value, Variable
+from recurra.engine.cpu.host import CACHE_LINE, Target
+from recurra.engine.cpu.threads import shared_loop
+
+EXPORTS = "pack", "product", "outer", "add_up"
+TILE_ROWS = 6
+OUTER_ROWS = int(os.environ.get("OR", 96))
+"""How many rows of a weight's gradient share one pass over the other factor."""
+_CHUNK_BYTES = int(os.environ.get("CB", 32 << 10))
+_FMA_CHAINS = 8  # independent sums that keep two pipelined units busy
+
+
+def emit_products(target: Target) -> Module:
+    module = Module(target)
+    with module.function("strip", "pipiipiiiiip") as code:
+        _emit_strip(code)
+    with shared_loop(module, "product", "pipipiiii", exported=True) as code:
+        _emit_product(code)
+    with shared_loop(module, "outer", "pipipiiii", exported=True) as code:
+        _emit_outer(code)
+    with shared_loop(module, "pack", "ppiiii", exported=True) as code:
+        _emit_pack(code)
+    with shared_loop(module, "add_up", "pipiii", exported=True) as code:
+        _emit_add_up(code)
+    return module
+
+
+def _emit_product(code: Code) -> None:
+    """result = source @ weight, over a range of the packed weight's panels."""
+    begin, end, result, result_stride, source, source_stride, weight, rows, depth, columns, flip = (
+        code.args
+    )
+    panel, lanes = code.target.panel, code.target.lanes
+    chunk = _CHUNK_BYTES // (panel * code.target.float_bytes)
+    panel_size = (depth + (lanes - 1)) // lanes * lanes * panel
+    for turn in code.loop(begin, end):
+        # Alternate steps go back and forth, so a weight too large for the cache is partly kept.
+        index = flip.equals(0).choose(turn, begin + end - 1 - turn)
+        following = flip.equals(0).choose(index + 1, index - 1) * panel_size
+        for start in code.loop(0, depth, chunk):
+            here = index * panel_size + start * panel
+            ahead = (start + chunk < depth).choose(here + chunk * panel, following)
+            code.call(
+                "strip",
+                [
+                    *(result + index * panel, result_stride),
+                    *(source + start, source_stride, 1),
+                    *(weight + here, panel),
+                    *(rows, columns - index * panel, (depth - start).at_most(chunk)),
+                    *(start, weight + ahead),
+                ],
+            )
+
+
+def _emit_outer(code: Code) -> None:
+    """total += left^T @ right, over a range of bands of the total's rows."""
+    (
+        begin,
+        end,
+        total,
+        total_stride,
+        left,
+        left_stride,
+        right,
+        right_stride,
+        depth,
+        rows,
+        columns,
+    ) = code.args
+    for band in code.loop(begin, end):
+        top = band * OUTER_ROWS
+        for column in code.loop(0, columns, code.target.panel):
+            code.call(
+                "strip",
+                [
+                    *(total + (top * total_stride + column), total_stride),
+                    *(left + top, 1, left_stride),
+                    *(right + column, right_stride),
+                    *((rows - top).at_most(OUTER_ROWS), columns - column, depth),
+                    *(1, right + column),
+                ],
+            )
+
+
+def _emit_strip(code: Code) -> None:
+    """Up to a panel's columns of c (+)= a @ b, in tiles of near-equal height.
+
+    While it works, it fetches as much memory from `ahead` as it reads from `b`.
+    """
+    c, c_stride, a, a_stride, a_step, b, b_step, rows, columns, depth, accumulate, ahead = code.args
+    target = code.target
+    vectors = ((columns + (target.lanes - 1)) // target.lanes).at_most(target.tile_vectors)
+    tiles = (rows + (TILE_ROWS - 1)) // TILE_ROWS
+    taller = rows - tiles * (
+        TILE_ROWS - 1
+    )  # how many tiles have the full height, if all are near it
+    line = CACHE_LINE // target.float_bytes
+    ahead_step = (tiles > 3).choose(line, 2 * line).at_most(target.panel)
+    top, remaining = Variable(code, 0), Variable(code, tiles)
+    for tile in code.loop(0, tiles):
+        left = rows - top.value
+        height = ((left > 2 * TILE_ROWS) | (left <= TILE_ROWS)).choose(
+            left.at_most(TILE_ROWS), (left + 1) >> 1
+        )
+        fetched = tile * depth * ahead_step
+        is_fetching = fetched < depth * target.panel
+        shapes = range(TILE_ROWS * target.tile_vectors)
+        for shape in code.cases((height - 1) * target.tile_vectors + vectors - 1, shapes):
+            _Tile(code, shape // target.tile_vectors + 1, shape % target.tile_vectors + 1).emit(
+                (c + top.value * c_stride, c_stride),
+                (a + top.value * a_stride, a_stride, a_step),
+                (b, b_step),
+                (ahead + is_fetching.choose(fetched, 0), is_fetching.choose(ahead_step, 0)),
+                depth,
+                accumulate,
+            )
+        top.value += height
+
+
+class _Tile:
+    """Rows by vectors of the result, held in registers over the whole depth."""
+
+    def __init__(self, code: Code, rows: int, vectors: int) -> None:
+        self.code, self.rows, self.vectors = code, rows, vectors
+        self.lanes = code.target.lanes
+        zero = code.constant(0, code.float, self.lanes)
+        chains = min(max(_FMA_CHAINS // (rows * vectors), 1), 4)
+        self.sums = [
+            [[Variable(code, zero) for _ in range(vectors)] for _ in range(rows)]
+            for _ in range(chains)
+        ]
+
+    def emit(
+        self,
+        c: tuple[Pointer, Value],
+        a: tuple[Pointer, Value, Value],
+        b: tuple[Pointer, Value],
+        ahead: tuple[Pointer, Value],
+        depth: Value,
+        accumulate: Value,
+    ) -> None:
+        code, chains = self.code, len(self.sums)
+        places = [
+            (row, vector, c[0] + (c[1] * row + vector * self.lanes))
+            for row in range(self.rows)
+            for vector in range(self.vectors)
+        ]
+        if self.rows > 2 and int(os.environ.get("PC", 1)):
+            for _, _, place in places:
+                place.prefetch(3)
+        whole = depth // chains * chains
+        for k in code.loop(0, whole, chains):
+            for chain in range(chains):
+                self._multiply(chain, k + chain, a, b)
+            if self.rows > 2 and int(os.environ.get("PF", 1)):
+                for line in range(2):
+                    (
+                        ahead[0] + (k * ahead[1] + line * CACHE_LINE // code.target.float_bytes)
+                    ).prefetch(2)
+        if chains > 1:
+            for k in code.loop(whole, depth):
+                self._multiply(0, k, a, b)
+        for adds in code.cases(accumulate.differs(0), (0, 1)):
+            for row, vector, place in places:
+                first, *others = (sums[row][vector].value for sums in self.sums)
+                place.store(sum([*others, place.load(self.lanes)] if adds else others, first))
+
+    def _multiply(
+        self, chain: int, k: Value, a: tuple[Pointer, Value, Value], b: tuple[Pointer, Value]
+    ) -> None:
+        columns = [
+            (b[0] + k * b[1] + vector * self.lanes).load(self.lanes)
+            for vector in range(self.vectors)
+        ]
+        for row, sums in enumerate(self.sums[chain]):
+            factor = (a[0] + k * a[2])[a[1] * row].splat(self.lanes)
+            for total, column in zip(sums, columns, strict=True):
+                total.value = factor.fma(column, total.value)
+
+
+def _emit_pack(code: Code) -> None:
+    """Lay a weight out panel by panel, padded with zeros. One of its strides must be 1."""
+    begin, end, packed, weight, row_stride, column_stride, depth, columns = code.args
+    panel, lanes = code.target.panel, code.target.lanes
+    panel_size = (depth + (lanes - 1)) // lanes * lanes * panel
+    for by_columns in code.cases(column_stride.differs(1), (0, 1)):
+        if not by_columns:
+            for k in code.loop(0, depth):
+                for index in code.loop(begin, end):
+                    for within in range(0, panel, lanes):
+                        column = index * panel + within
+                        row = (weight + (k * row_stride + column)).load(
+                            lanes, code.first_lanes(columns - column, lanes)
+                        )
+                        (packed + (index * panel_size + k * panel + within)).store(row)
+            continue
+        for column in code.loop(begin * panel, (end * panel).at_most(columns), lanes):
+            corner = packed + (column // panel * panel_size + column % panel)
+            for k in code.loop(0, depth, lanes):
+                square = [
+                    (weight + ((column + n) * column_stride + k)).load(
+                        lanes, code.first_lanes((column + n < columns).choose(depth - k, 0), lanes)
+                    )
+                    for n in range(lanes)
+                ]
+                for n, row in enumerate(_transposed(square)):
+                    (corner + (k + n) * panel).store(row)
+
+
+def _transposed(square: list[Value]) -> list[Value]:
+    """Interleaving the two halves of the rows, log2(n) times over, transposes them."""
+    size, half = len(square), len(square) // 2
+    picks = [[start + n // 2 + n % 2 * size for n in range(size)] for start in (0, half)]
+    for _ in range(half.bit_length()):
+        square = [square[n].shuffle(square[n + half], pick) for n in range(half) for pick in picks]
+    return square
+
+
+def _emit_add_up(code: Code) -> None:
+    """Write the sum of the tasks' padded matrices to a dense one, over a range of rows."""
+    begin, end, result, columns, parts, row_stride, tasks, task_stride = code.args
+    lanes = code.target.lanes
+    for row in code.loop(begin, end):
+        for column in code.loop(0, columns, lanes):
+            first = parts + (row * row_stride + column)
+            total = Variable(code, first.load(lanes))
+            for task in code.loop(1, tasks):
+                total.value += (first + task * task_stride).load(lanes)
+            (result + (row * columns + column)).store(
+                total.value, code.first_lanes(columns - column, lanes)
+            )

@@ -1,0 +1,1 @@
+"""From a step's graph to the stages that any target runs."""

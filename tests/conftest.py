@@ -1,0 +1,24 @@
+import os
+import tempfile
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+def pytest_configure(config):
+    """Tests compile into a cache of their own, which parallel workers inherit."""
+    if not hasattr(config, "workerinput"):
+        folder = tempfile.TemporaryDirectory(prefix="recurra-cache-")
+        config.add_cleanup(folder.cleanup)
+        os.environ["RECURRA_CACHE_DIR"] = folder.name
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
