@@ -1,0 +1,52 @@
+"""One piece of work, described without any peer's library."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+# Rows of the input and recurrent matrices for each unit.
+STOCK_GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
+CUSTOM_GATES = {
+    "layer-norm LSTM": 4,
+    "Dale CTRNN": 1,
+    "two-product GRU": 3,
+    "peephole LSTM": 4,
+    "zoneout LSTM": 4,
+    "recurrent LIF": 1,
+}
+GATES = STOCK_GATES | CUSTOM_GATES
+
+Work = Literal["train", "ragged", "infer", "stream", "bound_stream", "pitfall"]
+Feature = Literal["recurrent dropout", "lengths [1000, 999]", "short rows", "resets", "last step"]
+
+
+class Shape(NamedTuple):
+    steps: int
+    batch: int
+    inputs: int
+    units: int
+
+
+@dataclass(frozen=True)
+class Case:
+    work: Work
+    cell: str
+    shape: Shape
+    size: str = ""
+    feature: Feature | None = None
+
+    @property
+    def name(self) -> str:
+        words = self.feature and f"{self.feature}:", self.cell, self.size, str(tuple(self.shape))
+        return " ".join(filter(None, words))
+
+    @property
+    def operations(self) -> int:
+        """Multiplications and additions in the matrix products that one dense layer must do."""
+        steps, batch, inputs, units = self.shape
+        # Training adds both weight gradients and the state's gradient, but not the input's.
+        width = 2 * inputs + 3 * units if self.work == "train" else inputs + units
+        return 2 * steps * batch * GATES[self.cell] * units * width
+
+    @property
+    def output_megabytes(self) -> float:
+        return 4 * self.shape.steps * self.shape.batch * self.shape.units / 1e6

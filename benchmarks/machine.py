@@ -1,0 +1,25 @@
+"""What the numbers were measured on."""
+
+import os
+import platform
+import re
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+
+def cores() -> list[int]:
+    return sorted(os.sched_getaffinity(0))
+
+
+def describe() -> dict[str, str]:
+    information = Path("/proc/cpuinfo").read_text()
+    model = re.search(r"model name\s*: (.*)", information)
+    vectors = [flag for flag in ("avx512f", "avx2", "asimd") if flag in information.split()]
+    name = model[1] if model else platform.machine()
+    host = {"CPU": f"{name} ({vectors[0]})" if vectors else name}
+    host["Python"] = platform.python_version()
+    for package in ("recurra", "llvmlite", "torch", "jax", "onnxruntime"):
+        with suppress(PackageNotFoundError):
+            host[package] = version(package)
+    return host
