@@ -76,11 +76,12 @@ class _Fused(nn.RNNBase):
 
     def forward(self, input: Any, hx: Any = None) -> tuple[Any, Any]:
         # Exporters know PyTorch's operators, and can keep the length dynamic with them.
-        if torch._C._is_tracing() or torch.compiler.is_exporting():
+        if torch.compiler.is_exporting() or torch.jit.is_tracing():
             return super().forward(input, hx)
+        run = self._run
         if torch.compiler.is_dynamo_compiling():
-            return torch.compiler.disable(self._run)(input, hx)
-        return self._run(input, hx)
+            run = torch.compiler.disable(run)  # tracing would unroll time
+        return run(input, hx)
 
     def __prepare_scriptable__(self) -> nn.RNNBase:
         """TorchScript gets PyTorch's class, holding the same parameters."""

@@ -63,6 +63,5 @@ def test_context_in_steps_and_streams():
 def test_a_pruned_cell_streams():
     layer, x = single(), randn(3, 1, INPUTS)
     prune.l1_unstructured(layer.cell.recurrent, "weight", 0.5)
-    stream = layer.stream()
-    layer.backend = "reference"
-    assert_same(step_through(stream, x), layer(x))
+    layer.backend = "reference"  # pruning sets an attribute at every step
+    assert_same(step_through(layer.stream(), x), layer(x))

@@ -83,19 +83,18 @@ class Scanner:
         `call` is a one-step example whose cell, weights and context must not change afterwards.
         The function returns None when given other shapes, types or structures than the example's.
         """
+        if backend == "reference" or not call.timeline.batch_size:
+            return freeze_reference(call)
         with torch.no_grad():
             try:
-                found = (
-                    self._find(call)
-                    if backend != "reference" and call.timeline.batch_size
-                    else None
-                )
+                found = self._find(call)
             except CompileError as error:
-                if backend == "compiled":
-                    raise
-                self._warn(call, error)
-                found = None
-        return freeze_reference(call) if found is None else freeze_program(found[0], call, found[1])
+                obstacle = error
+            else:
+                return freeze_program(found[0], call, found[1]) if found else freeze_reference(call)
+            with torch.random.fork_rng(devices=[]):
+                self._fall_back(call, backend, obstacle)
+        return freeze_reference(call)
 
     def _fall_back(self, call: Call, backend: Backend, obstacle: CompileError) -> tuple[Tree, Tree]:
         if backend == "compiled" and obstacle.__cause__ is None:
@@ -103,14 +102,11 @@ class Scanner:
         result = run_reference(call)  # a step that is simply wrong raises its own error here
         if backend == "compiled":
             raise obstacle
-        self._warn(call, obstacle)
-        return result
-
-    def _warn(self, call: Call, obstacle: CompileError) -> None:
         if str(obstacle) not in self._warned:
             self._warned.add(str(obstacle))
             message = f"{type(call.cell).__name__} runs on the slow reference loop: {obstacle}"
             warnings.warn(message, FallbackWarning, stacklevel=2)
+        return result
 
     def _find(self, call: Call) -> tuple[Program, Tensors[Tensor], tree.Structure] | None:
         """The program for a call with its tensors, or None inside a transform such as vmap."""

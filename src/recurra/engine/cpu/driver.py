@@ -91,9 +91,7 @@ class _Group:
         self.lengths = frame.integers(header.lengths) + starts[group]
         self.longest = self.lengths[0]
         self.running = Variable(self.code, 0 if self.backward else self.size)
-        self.tape_row = Variable(
-            self.code, frame.integers(header.tape_starts)[group + int(self.backward)]
-        )
+        self.ranks = frame.integers(header.ranks) + starts[group]
         self.counts = (memory + self.layout.counts.start).to(INT)
 
     def emit(self) -> None:
@@ -136,12 +134,8 @@ class _Group:
         for _ in code.repeat(has_room):
             step = self._step(done + steps.value)
             count = self.counts[steps.value] = self._count_running(step)
-            if self.backward:
-                self.tape_row.value -= count
             for member in code.loop(0, count):
                 self._note_row(filled.value + member, member, step)
-            if not self.backward:
-                self.tape_row.value += count
             steps.value += 1
             filled.value += count
         return steps.value, filled.value
@@ -161,13 +155,17 @@ class _Group:
         return running.value
 
     def _note_row(self, position: Value, member: Value, step: Value) -> None:
+        """The tape's order does not depend on the groups, which may differ going backward."""
         code, header = self.code, self.frame.header
         time = Variable(
             code, header.reverse.equals(0).choose(step, self.lengths[member] - 1 - step)
         )
-        with code.when(header.time_starts.differs(0)):
-            time.value = self.frame.integers(header.time_starts)[time.value]
-        place = RowPlace(time.value, self.rows[member], step, self.tape_row.value + member)
+        earlier = Variable(code, step * header.batch_size)
+        with code.when(header.step_starts.differs(0)):
+            starts = self.frame.integers(header.step_starts)
+            earlier.value = starts[step]
+            time.value = header.is_packed.equals(0).choose(time.value, starts[time.value])
+        place = RowPlace(time.value, self.rows[member], step, earlier.value + self.ranks[member])
         words = (self.memory + self.layout.places.start).to(INT) + position * len(place)
         for field, value in enumerate(place):
             words[field] = value

@@ -2,6 +2,7 @@
 
 import functools
 import os
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -49,29 +50,21 @@ def _deal(
     sizes = np.full(groups, batch_size // groups)
     sizes[: batch_size % groups] += 1
     starts = np.concatenate([[0], sizes.cumsum()])
-    rows = np.arange(batch_size)
-    if tape_rows < longest * batch_size:
+    ranks = rows = np.arange(batch_size)
+    step_starts = ranks[:0]
+    if packed or tape_rows < longest * batch_size:
         # Dealt like cards from the longest down, so that each group gets a like share.
-        ranked = np.argsort(-lengths, kind="stable")
-        rows = np.concatenate([ranked[group::groups] for group in range(groups)])
-    ends = np.concatenate([[0], lengths[rows].cumsum()])
-    columns = [starts, ends[starts], rows, lengths[rows]]
-    if packed:
+        ranks = np.argsort(ranks % groups, kind="stable")
+        rows = np.argsort(-lengths, kind="stable")[ranks]
         running = batch_size - np.bincount(lengths).cumsum()
-        columns.append(running.cumsum() - running)
-    table = np.concatenate(columns, dtype=np.int64)
-    addresses = [table.ctypes.data]
-    for column in columns[:4]:
-        addresses.append(addresses[-1] + 8 * len(column))
-    words = (
-        int(threads > 1),
-        tasks,
-        int(team),
-        groups,
-        *addresses[:4],
-        int(reverse),
-        addresses[4] * packed,
+        step_starts = running.cumsum() - running
+    columns = starts, rows, lengths[rows], ranks
+    table = np.concatenate([*columns, step_starts], dtype=np.int64)
+    *addresses, last = accumulate(
+        (8 * len(column) for column in columns), initial=table.ctypes.data
     )
+    counts = int(threads > 1), tasks, int(team), groups, batch_size, int(reverse), int(packed)
+    words = *counts, *addresses, last if len(step_starts) else 0
     return Groups(words, tasks, tape_rows, table)
 
 

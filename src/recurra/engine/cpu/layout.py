@@ -25,12 +25,14 @@ class Header(NamedTuple, Generic[T]):
     tasks: T
     team: T  # 1 to share each product among threads, in a single task
     groups: T  # a group is a set of rows that go through time together, longest first
+    batch_size: T
+    reverse: T
+    is_packed: T
     group_starts: T
-    tape_starts: T
     rows: T
     lengths: T
-    reverse: T
-    time_starts: T  # for packed sequences, the first row of each step; else 0
+    ranks: T  # each row's place in the whole batch, longest first
+    step_starts: T  # how many rows the earlier steps have; 0 if all have the whole batch
 
 
 class RowPlace(NamedTuple, Generic[T]):

@@ -33,7 +33,7 @@ def decompose(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if op.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd):
         return op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
     theirs = decomposition_table.get(op)
-    if theirs is None or theirs.__module__.startswith("torch._refs"):
+    if op.is_view or theirs is None or theirs.__module__.startswith("torch._refs"):
         return NotImplemented  # those end in primitives, which the engine does not read
     return inspect.unwrap(theirs)(*args, **kwargs)  # the wrappers only promote half precision
 
@@ -79,15 +79,6 @@ def _extreme(reduce: Callable[..., Tensor]) -> Callable[..., Any]:
 
 def _position(extreme: Callable[..., Any]) -> Callable[..., Any]:
     return lambda x, dim, keepdim: NotImplemented if dim is None else extreme(x, dim, keepdim)[1]
-
-
-def _written(view: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    def scatter(base: Tensor, source: Tensor, *where: Any) -> Tensor:
-        result = base.clone()
-        view(result, *where).copy_(source)
-        return result
-
-    return scatter
 
 
 def _gate(x: Tensor) -> Tensor:
@@ -142,8 +133,6 @@ COMPOSITES.update(
     any=lambda x, dim=None, keepdim=False: (x != 0).amax(_axes(x, dim), keepdim),
     all=lambda x, dim=None, keepdim=False: (x != 0).amin(_axes(x, dim), keepdim),
     stack=lambda parts, dim: torch.cat([part.unsqueeze(dim) for part in parts], dim),
-    slice_scatter=_written(aten.slice),
-    select_scatter=_written(aten.select),
     _softmax=lambda x, dim, _: (e := (x - x.amax(dim, True)).exp()) * e.sum(dim, True).reciprocal(),
     _log_softmax=lambda x, dim, _: (z := x - x.amax(dim, True)) - z.exp().sum(dim, True).log(),
 )
@@ -213,6 +202,28 @@ def _native_layer_norm_backward(
     return tuple(
         found if wanted else None for found, wanted in zip(gradients, rest[-1], strict=True)
     )
+
+
+@_composite
+def _select_scatter(base: Tensor, source: Tensor, dim: int, index: int) -> Tensor:
+    result = base.clone()
+    result.select(dim, index).copy_(source)
+    return result
+
+
+@_composite
+def _slice_scatter(
+    base: Tensor, source: Tensor, dim: int, start: Any, end: Any, step: int
+) -> Tensor:
+    result = base.clone()
+    region = aten.slice(result, dim, start, end)
+    if step > 1:  # repeat each element over its gap, and keep the old values there
+        dim %= base.ndim
+        spread = torch.stack([source] * step, dim + 1).flatten(dim, dim + 1)
+        on_step = _positions(region, dim) % step == 0
+        source = torch.where(on_step, spread.narrow(dim, 0, region.shape[dim]), region)
+    region.copy_(source)
+    return result
 
 
 @_composite

@@ -168,7 +168,7 @@ class Recorder(DispatchMode):
         values = [self.value_of(tensor) for tensor in tensors]
         if _mutates(op) and (not name.endswith("_") or values[0].root in self._outside):
             raise refusal(name, user_location(), "writes to a tensor that outlives the step")
-        if name not in OPERATIONS and not op.is_view and any(map(self._is_batched, tensors)):
+        if name not in OPERATIONS and any(map(self._is_batched, tensors)):
             with self:
                 result = composites.decompose(op, args, kwargs)
             if result is not NotImplemented:
