@@ -5,7 +5,6 @@ parameters and initialisation are PyTorch's own.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -78,10 +77,7 @@ class _Fused(nn.RNNBase):
         # Exporters know PyTorch's operators, and can keep the length dynamic with them.
         if torch.compiler.is_exporting() or torch.jit.is_tracing():
             return super().forward(input, hx)
-        run = self._run
-        if torch.compiler.is_dynamo_compiling():
-            run = torch.compiler.disable(run)  # tracing would unroll time
-        return run(input, hx)
+        return self._run(input, hx)
 
     def __prepare_scriptable__(self) -> nn.RNNBase:
         """TorchScript gets PyTorch's class, holding the same parameters."""
@@ -168,7 +164,7 @@ class _Fused(nn.RNNBase):
     ) -> tuple[Tensor, list[Tensor]]:
         directions = [timeline]
         if self.bidirectional:
-            directions.append(replace(timeline, reverse=True))
+            directions.append(timeline._replace(reverse=True))
         step = _STEPS[self.mode]
         finals: list[State] = []
         for layer in range(self.num_layers):
@@ -189,7 +185,7 @@ class _Fused(nn.RNNBase):
 def _packed_timeline(batch_sizes: Tensor) -> Timeline:
     batch_size = int(batch_sizes[0])
     lengths = (batch_sizes > torch.arange(batch_size, device="cpu")[:, None]).sum(1)
-    return Timeline(len(batch_sizes), batch_size, lengths, packed=True)
+    return Timeline(len(batch_sizes), batch_size, tuple(lengths.tolist()), packed=True)
 
 
 class RNN(_Fused, nn.RNN):

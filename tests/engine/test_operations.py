@@ -39,7 +39,7 @@ ELEMENTWISE = {
     "hard": lambda z: (
         F.hardtanh(z) + F.relu6(z) + F.hardswish(z) + F.threshold(z, 0.1, 2) + F.softsign(z)
     ),
-    "sigmoids": lambda z: F.logsigmoid(z) + F.hardsigmoid(z) + F.tanhshrink(z),
+    "sigmoids": lambda z: F.logsigmoid(z) + F.hardsigmoid(z.detach()) + F.tanhshrink(z),
     "comparisons": lambda z: torch.where((z > 0) & ~(z >= 0.5) | (z < -1) ^ (z <= -0.5), z, -2.0),
     "extremes": lambda z: (
         z.maximum(-z / 2) + z.minimum(z * z) + z.clamp(min=0.1) + z.clamp(-z.abs() / 2, z * z)

@@ -1,7 +1,7 @@
 """What the engine is asked to run."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
@@ -28,8 +28,7 @@ class Step(Protocol):
     ) -> tuple[Tree, Tree]: ...
 
 
-@dataclass(frozen=True)
-class Timeline:
+class Timeline(NamedTuple):
     """Which steps of which rows exist, and their order.
 
     Sequences are (steps, batch_size, ...) with any strides. When `packed`, they are
@@ -38,7 +37,7 @@ class Timeline:
 
     steps: int
     batch_size: int
-    lengths: Tensor | None = None  # int64 on the CPU, each from 0 to steps
+    lengths: tuple[int, ...] | None = None  # each from 0 to steps
     reverse: bool = False
     packed: bool = False
 
@@ -49,12 +48,8 @@ class Timeline:
 
     def leading_shape(self) -> tuple[int, ...]:
         if self.packed and self.lengths is not None:
-            return (int(self.lengths.sum()),)
+            return (sum(self.lengths),)
         return self.steps, self.batch_size
-
-    def snapshot(self) -> "Timeline":
-        """A copy that stays right if the caller reuses its lengths before the backward pass."""
-        return self if self.lengths is None else replace(self, lengths=self.lengths.clone())
 
 
 @dataclass(slots=True)
@@ -74,8 +69,12 @@ class Tensors(Generic[T]):
 
     def refill(self, items: Iterable[U]) -> "Tensors[U]":
         rest = iter(items)
-        groups = self.inputs, self.states, self.contexts, self.parameters
-        return Tensors(*(list(islice(rest, len(group))) for group in groups))
+        return Tensors(
+            list(islice(rest, len(self.inputs))),
+            list(islice(rest, len(self.states))),
+            list(islice(rest, len(self.contexts))),
+            list(rest),
+        )
 
 
 class Call(NamedTuple):

@@ -44,8 +44,7 @@ def freeze_program(program: Program, call: Call, tensors: Tensors[Tensor]) -> Ad
     ]
     blanks = [*(output[0] for output in operands["output"]), *operands["final"], *operands["sum"]]
     result_structure = tuple, None, (trace.output_structure, tree.flatten(call.state)[1])
-    count, noisy = len(trace.results), trace.noisy
-    is_plain = len(blanks) == count and all(result.dtype is dtype for result in trace.results)
+    count, noisy, is_plain = len(trace.results), trace.noisy, program.is_plain
     empty_like, flatten, unflatten = torch.empty_like, tree.flatten, tree.unflatten
 
     def advance(x: Tree, state: Tree) -> tuple[Tree, Tree] | None:

@@ -2,14 +2,15 @@
 
 import functools
 from collections.abc import Sequence
+from itertools import islice, zip_longest
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from recurra.engine import noise, tree
-from recurra.engine.call import Call, Tensors, Timeline
-from recurra.engine.cpu import Kernel
+from recurra.engine.call import PLAIN_TYPES, Call, Tensors, Timeline
+from recurra.engine.cpu import Kernel, new_sequence
 from recurra.engine.errors import CompileError
 from recurra.engine.graph import StepGraph, dense_strides
 from recurra.engine.planning.plan import Plan
@@ -33,22 +34,21 @@ class Pass:
     def __init__(self, trace: Trace, backward: bool) -> None:
         self.plan, self.kernel = _compile(trace.graph, backward, trace.dtype)
         read = {buffer.number for buffer in self.plan.buffers("shared")}
-        self._numbers = sorted(read | {weight.shared for weight in self.plan.weights})
-        self._prepare = trace.preparation(self._numbers)
+        self._prepare = trace.preparation(sorted(read | {w.shared for w in self.plan.weights}))
         self._dtype = trace.dtype
+        # Never written, so they take up no memory; empty_like is the quickest way to allocate.
+        self._sums = [
+            torch.empty(shape, dtype=trace.dtype, device="cpu") for shape in self.plan.totals
+        ]
 
-    def operands(
-        self, tensors: Tensors[Tensor], carries: Sequence[Tensor], timeline: Timeline
-    ) -> dict[str, Any]:
-        """All but the sequences that differ between the directions."""
+    def operands(self, tensors: Tensors[Tensor], timeline: Timeline) -> dict[str, Any]:
+        """Those that are made alike in both directions."""
         dtype = self._dtype
         return {
             "input": [as_rows(x, timeline.leading_axes, dtype) for x in tensors.inputs],
             "context": [as_rows(context, 1, dtype) for context in tensors.contexts],
-            "shared": dict(zip(self._numbers, self._prepare(tensors.parameters), strict=True)),
-            "initial": [as_rows(carry, 1, dtype) for carry in carries],
-            "final": [torch.empty(carry.shape, dtype=dtype, device="cpu") for carry in carries],
-            "sum": [torch.empty(shape, dtype=dtype, device="cpu") for shape in self.plan.totals],
+            "shared": self._prepare(tensors.parameters),
+            "sum": list(map(torch.empty_like, self._sums)),
         }
 
 
@@ -58,6 +58,9 @@ class Program:
         self.forward_pass = Pass(trace, backward=False)
         # The cell as it was traced, without its tensors: it may change before the backward pass.
         self._template = call.holding(tensors.map(lambda _: torch.empty(0)))
+        self.is_plain = not trace.graph.faults and all(
+            r.dtype is trace.dtype for r in trace.results
+        )
         self.arrangement = tensors.map(lambda _: None)
 
     @functools.cached_property
@@ -69,15 +72,15 @@ class Program:
         keys = noise.draw_keys(timeline.steps) if self.trace.noisy else None
         if self.trace.differentiable:
             return _Differentiable.apply(self, timeline, keys, *tensors.all())
-        with torch.no_grad():
-            return self.forward(tensors, timeline, keys)[0]
+        return self.forward(tensors, timeline, keys)[0]
 
     def forward_operands(self, tensors: Tensors[Tensor], timeline: Timeline) -> dict[str, Any]:
-        operands = self.forward_pass.operands(tensors, tensors.states, timeline)
-        leading = tensors.inputs[0].shape[: timeline.leading_axes]
+        operands = self.forward_pass.operands(tensors, timeline)
+        operands["initial"] = [as_rows(state, 1, self.trace.dtype) for state in tensors.states]
+        operands["final"] = list(map(_dense_like, operands["initial"]))
+        leading, dtype = timeline.leading_shape(), self.trace.dtype
         operands["output"] = [
-            _new_sequence((*leading, *output.row_shape), self.trace.dtype, timeline)
-            for output in self.trace.outputs
+            new_sequence(leading + y.row_shape, dtype) for y in self.trace.outputs
         ]
         return operands
 
@@ -86,9 +89,8 @@ class Program:
     ) -> tuple[list[Tensor], Tensor | None]:
         operands = self.forward_operands(tensors, timeline)
         tape = self.forward_pass.kernel(timeline, operands, keys)
-        return self.checked_results(
-            [*operands["output"], *operands["final"]], operands["sum"]
-        ), tape
+        results = operands["output"] + operands["final"]
+        return results if self.is_plain else self.checked_results(results, operands["sum"]), tape
 
     def checked_results(self, results: Sequence[Tensor], faults: Sequence[Tensor]) -> list[Tensor]:
         if any(fault.any() for fault in faults):
@@ -107,11 +109,11 @@ class Program:
     ) -> list[Tensor | None]:
         trace, graph = self.trace, self.trace.graph
         dtype, count = trace.dtype, len(trace.outputs)
-        leading = tensors.inputs[0].shape[: timeline.leading_axes]
+        leading = timeline.leading_shape()
 
-        def seed_or_zeros(seed: Tensor | None, shape: Sequence[int], axes: int) -> Tensor:
+        def seed_or_zeros(seed: Tensor | None, shape: tuple[int, ...], axes: int) -> Tensor:
             if seed is None or not seed.data_ptr():  # PyTorch has zeros with no memory behind them
-                return torch.zeros(shape[axes:], dtype=dtype, device="cpu").expand(shape)
+                return _zeros(shape, axes, dtype)
             return as_rows(seed, axes, dtype)
 
         carries = [
@@ -123,13 +125,19 @@ class Program:
             for c, g in zip(tensors.contexts, graph.context_grads, strict=True)
             if g
         ]
-        operands = self.backward_pass.operands(tensors, carries, timeline)
+        operands = self.backward_pass.operands(tensors, timeline)
+        wanted = [state.requires_grad for state in tensors.states]
+        operands["initial"] = carries
+        operands["final"] = [
+            _dense_like(carry) if is_wanted else None
+            for carry, is_wanted in zip_longest(carries, wanted, fillvalue=True)
+        ]
         operands["output_grad"] = [
             seed_or_zeros(seed, (*leading, *output.row_shape), len(leading))
             for seed, output in zip(seeds, trace.outputs, strict=False)
         ]
         operands["output"] = [
-            _new_sequence(x.shape, dtype, timeline)
+            new_sequence(x.shape, dtype)
             for x, g in zip(tensors.inputs, graph.input_grads, strict=True)
             if g
         ]
@@ -137,10 +145,7 @@ class Program:
         sequences, finals = iter(operands["output"]), iter(operands["final"])
         return [
             *(gradient and next(sequences) for gradient in graph.input_grads),
-            *(
-                final if state.requires_grad else None
-                for state, final in zip(tensors.states, finals, strict=False)
-            ),
+            *islice(finals, len(wanted)),
             *(gradient and next(finals) for gradient in graph.context_grads),
             *trace.parameter_gradients(tensors.parameters, operands["sum"]),
         ]
@@ -186,7 +191,7 @@ class _Differentiable(torch.autograd.Function):
         ctx: Any, program: Program, timeline: Timeline, keys: Tensor | None, *flat: Tensor
     ) -> tuple[Tensor, ...]:
         results, tape = program.forward(program.arrangement.refill(flat), timeline, keys)
-        ctx.program, ctx.timeline = program, timeline.snapshot()
+        ctx.program, ctx.timeline = program, timeline
         ctx.save_for_backward(keys, tape, *flat)
         ctx.set_materialize_grads(False)
         ctx.mark_non_differentiable(
@@ -202,14 +207,25 @@ class _Differentiable(torch.autograd.Function):
     def backward(ctx: Any, *seeds: Tensor | None) -> tuple[Tensor | None, ...]:
         program, (keys, tape, *flat) = ctx.program, ctx.saved_tensors
         tensors = program.arrangement.refill(flat)
-        if torch.is_grad_enabled() or is_transformed([seed for seed in seeds if seed is not None]):
+        if torch.is_grad_enabled() or is_transformed() or any(map(_is_exotic, seeds)):
             return None, None, None, *program.reference_backward(tensors, ctx.timeline, keys, seeds)
         return None, None, None, *program.backward(tensors, ctx.timeline, tape, seeds)
 
 
-def _new_sequence(shape: Sequence[int], dtype: torch.dtype, timeline: Timeline) -> Tensor:
-    has_padding = timeline.lengths is not None and not timeline.packed
-    return (torch.zeros if has_padding else torch.empty)(shape, dtype=dtype, device="cpu")
+def _is_exotic(seed: Tensor | None) -> bool:
+    return seed is not None and (
+        type(seed) not in PLAIN_TYPES or torch._C._functorch.is_legacy_batchedtensor(seed)
+    )
+
+
+@functools.lru_cache(maxsize=64)
+def _zeros(shape: tuple[int, ...], leading: int, dtype: torch.dtype) -> Tensor:
+    """One row of zeros, repeated. Kernels only read it."""
+    return torch.zeros(shape[leading:], dtype=dtype, device="cpu").expand(shape)
+
+
+def _dense_like(tensor: Any) -> Tensor:
+    return torch.empty_like(tensor, memory_format=torch.contiguous_format)
 
 
 def as_rows(tensor: Tensor, leading: int, dtype: torch.dtype) -> Tensor:

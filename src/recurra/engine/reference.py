@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from recurra.engine import noise, tree
-from recurra.engine.call import PLAIN_TYPES, Call, Timeline
+from recurra.engine.call import Call, Timeline
 from recurra.engine.tree import Tree
 
 
@@ -16,22 +16,18 @@ def run_reference(call: Call, keys: Tensor | None = None) -> tuple[Tree, Tree]:
     timeline = call.timeline
     if timeline.lengths is None and timeline.steps:
         return _run_dense(call, keys)
-    if timeline.lengths is None or not timeline.lengths.any():
+    if timeline.lengths is None or not any(timeline.lengths):
         return _run_empty(call)
     return _run_ragged(call, timeline.lengths, keys)
 
 
-def is_transformed(tensors: Sequence[Tensor]) -> bool:
-    """Whether something must see each operation: vmap, forward-mode autograd, a tracer, a subclass."""
+def is_transformed() -> bool:
+    """Whether something must see each operation: vmap, forward-mode autograd or a tracer."""
     return (
         torch._C._are_functorch_transforms_active()
         or torch.autograd.forward_ad._current_level >= 0
         or torch._C._len_torch_dispatch_stack() > 0
         or torch._C._is_tracing()
-        or any(
-            type(x) not in PLAIN_TYPES or torch._C._functorch.is_legacy_batchedtensor(x)
-            for x in tensors
-        )
     )
 
 
@@ -72,11 +68,9 @@ def _run_dense(call: Call, keys: Tensor | None) -> tuple[Tree, Tree]:
     return tree.map_tensors(lambda *steps: torch.stack(steps), *outputs[order]), state
 
 
-def _run_ragged(call: Call, lengths: Tensor, keys: Tensor | None) -> tuple[Tree, Tree]:
+def _run_ragged(call: Call, sizes: Sequence[int], keys: Tensor | None) -> tuple[Tree, Tree]:
     """Step only the rows that have not ended, so that padding is never read."""
     timeline = call.timeline
-    # Plain lists: under a torch.func transform, index tensors cannot be read back.
-    sizes = lengths.tolist()
     rows = sorted(range(len(sizes)), key=lambda row: -sizes[row])
     active = [[row for row in rows if sizes[row] > step] for step in range(max(sizes))]
     counts = [len(step_rows) for step_rows in active]

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from recurra.engine import tree
-from recurra.engine.call import Call, Tensors
+from recurra.engine.call import PLAIN_TYPES, Call, Tensors
 from recurra.engine.errors import CompileError, FallbackWarning
 from recurra.engine.frozen import Advance, freeze_program, freeze_reference
 from recurra.engine.program import Program
@@ -21,6 +21,7 @@ from recurra.engine.tracing.trace import trace_step
 from recurra.engine.tree import Tree
 
 Backend = Literal["auto", "compiled", "reference"]
+_MOST_KINDS_OF_CALL = 256
 _MOST_ENTRIES = 4  # for one kind of call: enough for train and eval, frozen or not
 
 _tracing = threading.RLock()
@@ -61,6 +62,12 @@ class Scanner:
 
     def __call__(self, call: Call, backend: Backend) -> tuple[Tree, Tree]:
         """Return (outputs, final state); outputs are laid out like the inputs."""
+        scan = self._scan
+        if torch.compiler.is_dynamo_compiling():
+            scan = torch.compiler.disable(scan)  # tracing would unroll time
+        return scan(call, backend)
+
+    def _scan(self, call: Call, backend: Backend) -> tuple[Tree, Tree]:
         if backend == "reference" or not (call.timeline.steps and call.timeline.batch_size):
             return run_reference(call)
         try:
@@ -110,30 +117,29 @@ class Scanner:
 
     def _find(self, call: Call) -> tuple[Program, Tensors[Tensor], tree.Structure] | None:
         """The program for a call with its tensors, or None inside a transform such as vmap."""
-        (inputs, input_structure), (states, state_structure) = map(
-            tree.flatten, (call.inputs, call.state)
-        )
-        (contexts, context_structure), (weights, weight_structure) = map(
-            tree.flatten, (call.context, call.weights)
-        )
-        if is_transformed([*inputs, *states, *contexts, *weights]):
+        if is_transformed():
             return None
+        inputs, input_structure = tree.flatten(call.inputs)
+        states, state_structure = tree.flatten(call.state)
+        contexts, context_structure = tree.flatten(call.context)
+        weights, weight_structure = tree.flatten(call.weights)
         timeline = call.timeline
         key = (
-            *(call.step, input_structure, state_structure, context_structure, weight_structure),
-            *(torch.is_grad_enabled(), torch.get_default_dtype()),
-            *_describe_rows("input", inputs, timeline.leading_shape()),
-            *_describe_rows("state or context", states + contexts, (timeline.batch_size,)),
-            *map(describe, weights),
+            (call.step, input_structure, state_structure, context_structure, weight_structure),
+            (torch.is_grad_enabled(), torch.get_default_dtype()),
+            _describe_rows("input", inputs, timeline.leading_shape()),
+            _describe_rows("state or context", states + contexts, (timeline.batch_size,)),
+            *describe(weights),
         )
         try:
-            entries = self._entries.setdefault(key, [])
+            entries = self._entries.get(key) or self._add_kind_of_call(key)
         except TypeError as error:
             raise CompileError(f"an argument is neither a tensor nor a constant: {error}") from None
-        entry = next(
-            (e for e in entries if e.cell is call.cell and e.is_lasting and e.snapshot.holds()),
-            None,
-        )
+        entry = None
+        for known in entries:
+            if known.cell is call.cell and known.is_lasting and known.snapshot.holds():
+                entry = known
+                break
         snapshot = entry.snapshot if entry else Snapshot(call.cell)
         tensors = Tensors(inputs, states, contexts, weights + snapshot.tensors())
         if entry is None:
@@ -144,26 +150,22 @@ class Scanner:
             raise CompileError(verdict)
         return verdict, tensors, state_structure
 
+    def _add_kind_of_call(self, key: Any) -> list[_Entry]:
+        if len(self._entries) >= _MOST_KINDS_OF_CALL:
+            self._entries = {}
+        return self._entries.setdefault(key, [])
 
-def _describe_rows(what: str, tensors: list[Tensor], leading: tuple[int, ...]) -> list[Any]:
+
+def _describe_rows(what: str, tensors: list[Tensor], leading: tuple[int, ...]) -> tuple[Any, ...]:
     """Kernels trust these sizes, so they are checked whatever the layer has checked."""
-    descriptions = []
-    for tensor in tensors:
-        shape = tensor.shape
-        if shape[: len(leading)] != leading:
-            raise ValueError(
-                f"each {what} must have a shape that starts with {list(leading)}, got {list(shape)}"
-            )
-        descriptions.append(
-            (
-                shape[len(leading) :],
-                tensor.dtype,
-                tensor.requires_grad,
-                tensor.is_cpu,
-                tensor.layout,
-            )
-        )
-    return descriptions
+    facts: tuple[Any, ...] = ()
+    axes = len(leading)
+    for x in tensors:
+        shape = tuple(x.shape)
+        if shape[:axes] != leading:
+            raise ValueError(f"the shape of each {what} must start with {leading}, got {shape}")
+        facts += shape[axes:], type(x) in PLAIN_TYPES, x.dtype, x.requires_grad, x.is_cpu
+    return facts
 
 
 def _trace(

@@ -1,6 +1,6 @@
 """Nested tuples, lists and dicts of tensors, taken apart and put together again."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 from torch import Tensor
@@ -11,36 +11,42 @@ Structure = Hashable
 
 
 def flatten(tree: Tree) -> tuple[list[Tensor], Structure]:
+    if isinstance(tree, Tensor):
+        return [tree], None
     tensors: list[Tensor] = []
     return tensors, _collect(tree, tensors)
 
 
 def _collect(tree: Tree, tensors: list[Tensor]) -> Structure:
-    if isinstance(tree, Tensor):
-        tensors.append(tree)
-        return None
-    if isinstance(tree, tuple | list):
-        return type(tree), None, tuple([_collect(child, tensors) for child in tree])
-    if isinstance(tree, dict):
-        return dict, tuple(tree), tuple([_collect(child, tensors) for child in tree.values()])
-    return None, tree
+    """Every call of a layer comes through here, so a tensor costs no call of its own."""
+    if isinstance(tree, (tuple, list)):
+        kind, keys, children = type(tree), None, tree
+    elif isinstance(tree, dict):
+        kind, keys, children = dict, tuple(tree), list(tree.values())  # type: ignore[assignment]
+    else:
+        return None, tree
+    parts = []
+    for child in children:
+        parts.append(
+            tensors.append(child) if isinstance(child, Tensor) else _collect(child, tensors)
+        )  # type: ignore[func-returns-value]
+    return kind, keys, tuple(parts)
 
 
-def unflatten(structure: Structure, tensors: Iterable[Tensor]) -> Tree:
+def unflatten(structure: Any, tensors: Iterable[Tensor]) -> Tree:
     """Build a tree from the first tensors; an iterator is left at the next unused one."""
-    return _build(structure, iter(tensors))
-
-
-def _build(structure: Any, tensors: Iterator[Tensor]) -> Tree:
+    rest = iter(tensors)
     if structure is None:
-        return next(tensors)
+        return next(rest)
     if structure[0] is None:
         return structure[1]
     kind, keys, parts = structure
-    children = [_build(part, tensors) for part in parts]
-    if keys is not None:
+    children = []
+    for part in parts:
+        children.append(next(rest) if part is None else unflatten(part, rest))
+    if kind is dict:
         return dict(zip(keys, children, strict=True))
-    return kind(*children) if hasattr(kind, "_fields") else kind(children)
+    return kind(children) if kind is tuple or not hasattr(kind, "_fields") else kind._make(children)
 
 
 def leaves(tree: Tree) -> list[Tensor]:

@@ -105,7 +105,7 @@ class Recurrent(Layer):
                 return self._run(x, state, lengths, resets, context, traces)
 
         if lengths is not None:
-            lengths = arguments.checked_lengths(lengths, steps, batch_size)
+            lengths = tuple(arguments.checked_lengths(lengths, steps, batch_size).tolist())
         if context is not None:
             arguments.require_context(self.cell, context, batch_size)
         fresh = None

@@ -159,8 +159,8 @@ class Pointer:
         )
         self.code.call(name, [value, address, INT32(1), mask])
 
-    def prefetch(self, locality: int) -> None:
-        self.code.call("llvm.prefetch.p0", [self, INT32(0), INT32(locality), INT32(1)])
+    def prefetch(self, locality: int, to_write: bool = False) -> None:
+        self.code.call("llvm.prefetch.p0", [self, INT32(int(to_write)), INT32(locality), INT32(1)])
 
     def _masked(
         self, kind: str, value: Value, mask: Value | None, stride: int

@@ -115,6 +115,16 @@ class _Group:
             self._add_subtotals()
             done.value += steps
         self._move_carries("final")
+        with code.when(self.frame.header.is_packed.equals(0)):
+            self._clear_padding()
+
+    def _clear_padding(self) -> None:
+        code = self.code
+        for member in code.loop(0, self.size):
+            for time in code.loop(self.lengths[member], self.frame.header.steps):
+                for number, size in enumerate(self.layout.plan.outputs):
+                    start, time_stride, row_stride = self.frame.argument(Buffer("output", number))
+                    code.clear(start + (time * time_stride + self.rows[member] * row_stride), size)
 
     def _run(self, phase: str, first: Value | int, count: Value, parity: Value | int) -> None:
         self.code.call(phase, [self.arguments, self.memory, first, count, parity])
@@ -183,7 +193,8 @@ class _Group:
                     outside + self.rows[member] * row_stride,
                 )
                 target, source = places if end == "initial" else places[::-1]
-                code.copy(target, source, layout.plan.carries[number])
+                with code.when(outside.as_integer().differs(0)):  # a final may be unwanted
+                    code.copy(target, source, layout.plan.carries[number])
 
     def _add_subtotals(self) -> None:
         lanes = self.layout.target.lanes

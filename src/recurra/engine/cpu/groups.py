@@ -1,7 +1,6 @@
 """Dealing a batch's rows out to threads."""
 
 import functools
-import os
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -9,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recurra.engine.call import Timeline
-from recurra.engine.cpu.host import LEVEL_2_CACHE, round_up, thread_count
+from recurra.engine.cpu.host import LEVEL_2_CACHE, round_up
 from recurra.engine.cpu.layout import Layout
 
 _WORTH_A_TASK = 1 << 19  # multiply-adds that outweigh waking a thread
@@ -22,22 +21,13 @@ class Groups(NamedTuple):
     table: NDArray[np.int64]  # what the addresses among the words point into
 
 
-def deal(layout: Layout, timeline: Timeline) -> Groups:
-    threads, lengths = thread_count(), timeline.lengths
-    if lengths is None:
-        return _deal_dense(layout, timeline.steps, timeline.batch_size, timeline.reverse, threads)
-    return _deal(layout, lengths.numpy(), timeline.reverse, timeline.packed, threads)
-
-
-@functools.lru_cache(maxsize=256)
-def _deal_dense(layout: Layout, steps: int, batch_size: int, reverse: bool, threads: int) -> Groups:
-    return _deal(layout, np.full(batch_size, steps), reverse, False, threads)
-
-
-def _deal(
-    layout: Layout, lengths: NDArray[np.int64], reverse: bool, packed: bool, threads: int
-) -> Groups:
-    batch_size, tape_rows, longest = len(lengths), int(lengths.sum()), int(lengths.max())
+@functools.lru_cache(maxsize=64)
+def deal(layout: Layout, timeline: Timeline, threads: int) -> Groups:
+    steps, batch_size, sizes, reverse, packed = timeline
+    lengths = np.full(batch_size, steps) if sizes is None else np.array(sizes)
+    if len(lengths) != batch_size or not 0 <= lengths.min() <= lengths.max() <= steps:
+        raise ValueError(f"there must be {batch_size} lengths, each from 0 to {steps}")
+    tape_rows, longest = int(lengths.sum()), int(lengths.max())
     team = threads > 1 and _prefers_team(layout, tape_rows / max(longest, 1), threads)
     tasks = (
         1
@@ -63,16 +53,23 @@ def _deal(
     *addresses, last = accumulate(
         (8 * len(column) for column in columns), initial=table.ctypes.data
     )
-    counts = int(threads > 1), tasks, int(team), groups, batch_size, int(reverse), int(packed)
+    counts = (
+        int(team or tasks > 1),
+        tasks,
+        int(team),
+        groups,
+        steps,
+        batch_size,
+        int(reverse),
+        int(packed),
+    )
     words = *counts, *addresses, last if len(step_starts) else 0
     return Groups(words, tasks, tape_rows, table)
 
 
 def _prefers_team(layout: Layout, rows: float, threads: int) -> bool:
     """With few rows a step is bound by reading weights, so each thread should read only a share."""
-    if "TEAM" in os.environ:
-        return bool(int(os.environ["TEAM"]))
-    weight_bytes = layout.step_weights * layout.target.float_bytes
+    caches = layout.step_weights * layout.target.float_bytes / LEVEL_2_CACHE
     if rows < 2:
-        return weight_bytes >= LEVEL_2_CACHE // 2
-    return weight_bytes >= LEVEL_2_CACHE and rows < 8 * threads
+        return caches >= 0.5
+    return caches > 1.5 and rows < threads * min(caches, 24)

@@ -13,7 +13,7 @@ from recurra.engine.call import Timeline
 from recurra.engine.cpu import jit, memory
 from recurra.engine.cpu.driver import ENTRY, emit_kernel
 from recurra.engine.cpu.groups import deal
-from recurra.engine.cpu.host import Target, this_host
+from recurra.engine.cpu.host import Target, this_host, thread_count
 from recurra.engine.cpu.layout import Header, Layout
 from recurra.engine.cpu.products import EXPORTS, emit_products
 from recurra.engine.planning.plan import Plan
@@ -22,6 +22,7 @@ Operands = Mapping[str, Any]
 """Tensors by space and number. A row's own axes must be dense, but for a shared tensor's."""
 
 _SEQUENCES = frozenset({"input", "output", "output_grad"})
+_PER_SEQUENCE = frozenset({"initial", "final", "context"})
 _MOVING = "input", "initial", "output", "final", "sum"
 
 
@@ -57,7 +58,7 @@ class Kernel:
         tape: Tensor | None = None,
     ) -> Tensor | None:
         """Fill the outputs, finals and sums. A forward kernel returns the tape for the backward."""
-        groups = deal(self._layout, timeline)
+        groups = deal(self._layout, timeline, thread_count())
         if tape is None and self._tape_bytes:
             tape = memory.borrow_tensor(groups.tape_rows * self._tape_bytes)
         words, alive = self._describe(operands, timeline.packed)
@@ -80,7 +81,7 @@ class Kernel:
 
         It takes dense tensors like the operands' inputs, initials, outputs, finals and sums, in that order.
         """
-        layout, groups = self._layout, deal(self._layout, timeline)
+        layout, groups = self._layout, deal(self._layout, timeline, thread_count())
         words, alive = self._describe(operands, timeline.packed)
         packed = memory.borrow_tensor(self._packed_bytes)
         template = [*Header(0, packed.data_ptr(), 0, 0, 1, *groups.words), *words]
@@ -122,21 +123,18 @@ class Kernel:
         words: list[int] = []
         alive = []
         for space, number in self._layout.arguments:
-            if space == "matrix":
-                tensor = operands["shared"][number]
-                if 1 not in tensor.stride():
-                    alive.append(tensor := tensor.clone(memory_format=torch.contiguous_format))
-                words += tensor.data_ptr(), *tensor.stride()
-                continue
-            tensor = operands[space][number]
-            if space in _SEQUENCES:
+            tensor = operands["shared" if space == "matrix" else space][number]
+            if tensor is None:
+                words += 0, 0, 0
+            elif space in _PER_SEQUENCE:
+                words += tensor.data_ptr(), 0, tensor.stride(0)
+            elif space in _SEQUENCES:
                 strides = tensor.stride()
                 words += tensor.data_ptr(), strides[0], strides[0 if packed else 1]
-            elif space in ("shared", "sum"):
-                alive.append(tensor := tensor.contiguous())
-                words += tensor.data_ptr(), 0, 0
             else:
-                words += tensor.data_ptr(), 0, tensor.stride(0)
+                if not (tensor.is_contiguous() or (space == "matrix" and tensor.stride(0) == 1)):
+                    alive.append(tensor := tensor.contiguous())
+                words += tensor.data_ptr(), *(tensor.stride() if space == "matrix" else (0, 0))
         return words, alive
 
 

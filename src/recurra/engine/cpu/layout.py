@@ -1,11 +1,11 @@
 """Where a kernel finds its arguments, and how it lays out its memory. Sizes count floats."""
 
-import os
 from collections.abc import Sequence
 from math import prod
 from typing import Generic, NamedTuple, TypeVar
 
 from recurra.engine.cpu.host import CACHE_LINE, LEVEL_2_CACHE, Target, round_up
+from recurra.engine.cpu.products import packed_panel_size
 from recurra.engine.graph import Weight
 from recurra.engine.planning.plan import Buffer, Loop, Outer, Plan, Product, Stage
 
@@ -25,6 +25,7 @@ class Header(NamedTuple, Generic[T]):
     tasks: T
     team: T  # 1 to share each product among threads, in a single task
     groups: T  # a group is a set of rows that go through time together, longest first
+    steps: T
     batch_size: T
     reverse: T
     is_packed: T
@@ -65,9 +66,8 @@ class Layout:
         self.packed_size = 0
         for weight in plan.weights:
             self.packed[weight] = self.packed_size
-            self.packed_size += round_up(len(weight.rows), target.lanes) * round_up(
-                len(weight.columns), target.panel
-            )
+            panels = round_up(len(weight.columns), target.panel) // target.panel
+            self.packed_size += panels * packed_panel_size(target, len(weight.rows))
 
         self.tape: list[int] = []
         self.tape_stride = 0
@@ -89,6 +89,7 @@ class Layout:
             if isinstance(stage, Loop)
         )
         """About how many multiply-adds one step of one row is worth."""
+        self.streams_weights = self.packed_size * target.float_bytes > LEVEL_2_CACHE // 2
         self.block_rows, self.group_rows = self._block_sizes()
         self._lay_out_task()
 
@@ -97,13 +98,9 @@ class Layout:
         plan, cache = self.plan, LEVEL_2_CACHE // self.target.float_bytes
         block = max(sum(scratch.size for scratch in plan.scratch if scratch.whole_block), 1)
         whole = 2 * sum(plan.carries) + sum(scratch.size for scratch in plan.scratch) + 1
-        rows = min(max(cache // int(os.environ.get("BF", 8)) // block, 48), 192)
-        if _weight_count(plan, plan.stages) > cache // 2:
-            rows = int(os.environ.get("BR", 192))
+        rows = 96 if self.streams_weights else min(max(cache // 8 // block, 48), 192)
         rows = max(min(rows, _LARGEST_BLOCK_BYTES // self.target.float_bytes // whole), 1)
-        return rows, min(
-            rows, int(os.environ.get("GR", 48)) if self.step_weights < cache // 2 else 96
-        )
+        return rows, rows if self.streams_weights else min(rows, 48)
 
     def _lay_out_task(self) -> None:
         plan, self.task_size = self.plan, 0

@@ -2,6 +2,7 @@
 
 import weakref
 from collections import defaultdict
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from torch import Tensor
 from recurra.engine.cpu.host import CACHE_LINE, round_up
 
 _MOST_IDLE_BYTES = 512 << 20
+_SMALLEST_POOLED = 256 << 10
 _HUGE_PAGE = 2 << 20
 
 
@@ -48,7 +50,20 @@ def give_back(block: Block) -> None:
 
 def borrow_tensor(size: int) -> Tensor:
     """Bytes that go back to the pool when the last tensor on them is freed."""
+    return torch.from_numpy(_lease(size))
+
+
+def new_sequence(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    """An uninitialised tensor. malloc returns large ones to the system, and faults them in again."""
+    size = prod(shape) * dtype.itemsize
+    if size < _SMALLEST_POOLED:
+        return torch.empty(shape, dtype=dtype, device="cpu")
+    return torch.from_numpy(_lease(size).view(f"f{dtype.itemsize}").reshape(shape))
+
+
+def _lease(size: int) -> NDArray[np.uint8]:
     block = borrow(size)
-    lease = block.array[:size]
+    # Through a memoryview, so that NumPy's views of the lease keep it alive and not the block.
+    lease = np.frombuffer(block.array.data, np.uint8, size)
     weakref.finalize(lease, give_back, block).atexit = False
-    return torch.from_numpy(lease)
+    return lease

@@ -4,24 +4,28 @@ One register tile does all the arithmetic. Rows of the result are padded to whol
 needs no masks. Sizes and strides count floats.
 """
 
-import os
-from recurra.engine.cpu.code import Code, Module, Pointer, Value, Variable
+from typing import Any
+
+from recurra.engine.cpu.code import Code, Module, Value, Variable
 from recurra.engine.cpu.host import CACHE_LINE, Target
 from recurra.engine.cpu.threads import shared_loop
+from recurra.engine.cpu.tiles import Matrix, Tile
 
 EXPORTS = "pack", "product", "outer", "add_up"
 TILE_ROWS = 6
-OUTER_ROWS = int(os.environ.get("OR", 96))
+OUTER_ROWS = 96
 """How many rows of a weight's gradient share one pass over the other factor."""
-_CHUNK_BYTES = int(os.environ.get("CB", 32 << 10))
-_FMA_CHAINS = 8  # independent sums that keep two pipelined units busy
+_CHUNK_BYTES = 128 << 10
 
 
 def emit_products(target: Target) -> Module:
     module = Module(target)
+    for shape in range(TILE_ROWS * target.tile_vectors):
+        with module.function(f"tile{shape}", "pipiipiiipi") as code:
+            _emit_tile(code, shape // target.tile_vectors + 1, shape % target.tile_vectors + 1)
     with module.function("strip", "pipiipiiiiip") as code:
         _emit_strip(code)
-    with shared_loop(module, "product", "pipipiiii", exported=True) as code:
+    with shared_loop(module, "product", "pipipiiiii", exported=True) as code:
         _emit_product(code)
     with shared_loop(module, "outer", "pipipiiii", exported=True) as code:
         _emit_outer(code)
@@ -32,14 +36,29 @@ def emit_products(target: Target) -> Module:
     return module
 
 
+def packed_panel_size(target: Target, depth: Any) -> Any:
+    return (depth + (target.lanes - 1)) // target.lanes * target.lanes * target.panel
+
+
 def _emit_product(code: Code) -> None:
     """result = source @ weight, over a range of the packed weight's panels."""
-    begin, end, result, result_stride, source, source_stride, weight, rows, depth, columns, flip = (
-        code.args
-    )
-    panel, lanes = code.target.panel, code.target.lanes
+    (
+        begin,
+        end,
+        result,
+        result_stride,
+        source,
+        source_stride,
+        weight,
+        rows,
+        depth,
+        columns,
+        flip,
+        streams,
+    ) = code.args
+    panel = code.target.panel
     chunk = _CHUNK_BYTES // (panel * code.target.float_bytes)
-    panel_size = (depth + (lanes - 1)) // lanes * lanes * panel
+    panel_size = packed_panel_size(code.target, depth)
     for turn in code.loop(begin, end):
         # Alternate steps go back and forth, so a weight too large for the cache is partly kept.
         index = flip.equals(0).choose(turn, begin + end - 1 - turn)
@@ -54,7 +73,7 @@ def _emit_product(code: Code) -> None:
                     *(source + start, source_stride, 1),
                     *(weight + here, panel),
                     *(rows, columns - index * panel, (depth - start).at_most(chunk)),
-                    *(start, weight + ahead),
+                    *(start, code.pointer(streams * (weight + ahead).as_integer())),
                 ],
             )
 
@@ -84,7 +103,7 @@ def _emit_outer(code: Code) -> None:
                     *(left + top, 1, left_stride),
                     *(right + column, right_stride),
                     *((rows - top).at_most(OUTER_ROWS), columns - column, depth),
-                    *(1, right + column),
+                    *(1, code.pointer(code.constant(0))),
                 ],
             )
 
@@ -98,99 +117,51 @@ def _emit_strip(code: Code) -> None:
     target = code.target
     vectors = ((columns + (target.lanes - 1)) // target.lanes).at_most(target.tile_vectors)
     tiles = (rows + (TILE_ROWS - 1)) // TILE_ROWS
-    taller = rows - tiles * (
-        TILE_ROWS - 1
-    )  # how many tiles have the full height, if all are near it
     line = CACHE_LINE // target.float_bytes
     ahead_step = (tiles > 3).choose(line, 2 * line).at_most(target.panel)
-    top, remaining = Variable(code, 0), Variable(code, tiles)
+    top = Variable(code, 0)
     for tile in code.loop(0, tiles):
         left = rows - top.value
         height = ((left > 2 * TILE_ROWS) | (left <= TILE_ROWS)).choose(
             left.at_most(TILE_ROWS), (left + 1) >> 1
         )
         fetched = tile * depth * ahead_step
-        is_fetching = fetched < depth * target.panel
+        is_fetching = (fetched < depth * target.panel) & ahead.as_integer().differs(0)
         shapes = range(TILE_ROWS * target.tile_vectors)
         for shape in code.cases((height - 1) * target.tile_vectors + vectors - 1, shapes):
-            _Tile(code, shape // target.tile_vectors + 1, shape % target.tile_vectors + 1).emit(
-                (c + top.value * c_stride, c_stride),
-                (a + top.value * a_stride, a_stride, a_step),
-                (b, b_step),
-                (ahead + is_fetching.choose(fetched, 0), is_fetching.choose(ahead_step, 0)),
-                depth,
-                accumulate,
+            code.call(
+                f"tile{shape}",
+                [
+                    *(c + top.value * c_stride, c_stride),
+                    *(a + top.value * a_stride, a_stride, a_step),
+                    *(b, b_step, depth, accumulate),
+                    *(ahead + fetched, is_fetching.choose(ahead_step, 0)),
+                ],
             )
         top.value += height
 
 
-class _Tile:
-    """Rows by vectors of the result, held in registers over the whole depth."""
-
-    def __init__(self, code: Code, rows: int, vectors: int) -> None:
-        self.code, self.rows, self.vectors = code, rows, vectors
-        self.lanes = code.target.lanes
-        zero = code.constant(0, code.float, self.lanes)
-        chains = min(max(_FMA_CHAINS // (rows * vectors), 1), 4)
-        self.sums = [
-            [[Variable(code, zero) for _ in range(vectors)] for _ in range(rows)]
-            for _ in range(chains)
-        ]
-
-    def emit(
-        self,
-        c: tuple[Pointer, Value],
-        a: tuple[Pointer, Value, Value],
-        b: tuple[Pointer, Value],
-        ahead: tuple[Pointer, Value],
-        depth: Value,
-        accumulate: Value,
-    ) -> None:
-        code, chains = self.code, len(self.sums)
-        places = [
-            (row, vector, c[0] + (c[1] * row + vector * self.lanes))
-            for row in range(self.rows)
-            for vector in range(self.vectors)
-        ]
-        if self.rows > 2 and int(os.environ.get("PC", 1)):
-            for _, _, place in places:
-                place.prefetch(3)
-        whole = depth // chains * chains
-        for k in code.loop(0, whole, chains):
-            for chain in range(chains):
-                self._multiply(chain, k + chain, a, b)
-            if self.rows > 2 and int(os.environ.get("PF", 1)):
-                for line in range(2):
-                    (
-                        ahead[0] + (k * ahead[1] + line * CACHE_LINE // code.target.float_bytes)
-                    ).prefetch(2)
-        if chains > 1:
-            for k in code.loop(whole, depth):
-                self._multiply(0, k, a, b)
-        for adds in code.cases(accumulate.differs(0), (0, 1)):
-            for row, vector, place in places:
-                first, *others = (sums[row][vector].value for sums in self.sums)
-                place.store(sum([*others, place.load(self.lanes)] if adds else others, first))
-
-    def _multiply(
-        self, chain: int, k: Value, a: tuple[Pointer, Value, Value], b: tuple[Pointer, Value]
-    ) -> None:
-        columns = [
-            (b[0] + k * b[1] + vector * self.lanes).load(self.lanes)
-            for vector in range(self.vectors)
-        ]
-        for row, sums in enumerate(self.sums[chain]):
-            factor = (a[0] + k * a[2])[a[1] * row].splat(self.lanes)
-            for total, column in zip(sums, columns, strict=True):
-                total.value = factor.fma(column, total.value)
+def _emit_tile(code: Code, rows: int, vectors: int) -> None:
+    c, c_stride, a, a_stride, a_step, b, b_step, depth, accumulate, ahead, ahead_step = code.args
+    code.function.attributes.add("noinline")  # inlined, all the tiles' set-up would run for each
+    tile = Tile(
+        code, rows, vectors, Matrix(c, c_stride), Matrix(a, a_stride, a_step), Matrix(b, b_step)
+    )
+    with code.when(accumulate.differs(0)):
+        tile.prefetch_result()
+    # With few rows there is no arithmetic to hide a fetch behind.
+    for fetches in code.cases(ahead_step.differs(0), (0, 1)) if rows > 2 else (0,):
+        tile.multiply(depth, Matrix(ahead, ahead_step) if fetches else None)
+    for adds in code.cases(accumulate.differs(0), (0, 1)):
+        tile.store(bool(adds))
 
 
 def _emit_pack(code: Code) -> None:
-    """Lay a weight out panel by panel, padded with zeros. One of its strides must be 1."""
+    """Lay a weight out panel by panel, padded with zeros. Its rows or its columns must be dense."""
     begin, end, packed, weight, row_stride, column_stride, depth, columns = code.args
     panel, lanes = code.target.panel, code.target.lanes
-    panel_size = (depth + (lanes - 1)) // lanes * lanes * panel
-    for by_columns in code.cases(column_stride.differs(1), (0, 1)):
+    panel_size = packed_panel_size(code.target, depth)
+    for by_columns in code.cases(column_stride.differs(1) & (columns > 1), (0, 1)):
         if not by_columns:
             for k in code.loop(0, depth):
                 for index in code.loop(begin, end):

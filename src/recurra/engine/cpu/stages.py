@@ -8,11 +8,14 @@ from recurra.engine.cpu.code import INT32, Pointer, Value, Variable
 from recurra.engine.cpu.frame import Rows
 from recurra.engine.cpu.functions import FUNCTIONS
 from recurra.engine.cpu.host import round_up
-from recurra.engine.cpu.products import OUTER_ROWS
+from recurra.engine.cpu.products import OUTER_ROWS, packed_panel_size
+from recurra.engine.cpu.tiles import Matrix, Tile
 from recurra.engine.graph import dense_strides
 from recurra.engine.planning.plan import Access, Loop, Outer, Product, Stage, Store
 
 _NEUTRAL = {"add": 0.0, "max": -math.inf, "min": math.inf}
+_DISTANT = "input", "output", "output_grad", "saved"  # in no cache, or in another core's
+_ROWS_AHEAD = 8
 _WORTH_SHARING = 1 << 16  # multiply-adds, counting a weight fetched for few rows as several
 
 
@@ -41,16 +44,41 @@ def _emit_product(rows: Rows, stage: Product) -> None:
         rows.matrix(stage.target),
     )
     weight = code.pointer(rows.header.packed) + rows.layout.packed[stage.weight]
+    team = _in_team(rows, depth * columns)
     for vector in code.loop(0, stage.vectors):
-        code.call(
-            "product",
-            [
-                *(round_up(columns, panel) // panel, _in_team(rows, depth * columns)),
-                *(target + vector * stage.target.strides[0], target_stride),
-                *(source + vector * stage.source.strides[0], source_stride),
-                *(weight, rows.count, depth, columns, rows.parity),
-            ],
-        )
+        a, c = source + vector * stage.source.strides[0], target + vector * stage.target.strides[0]
+        is_lone = rows.count.equals(1) & team.equals(0)
+        for lone in code.cases(is_lone, (0, 1)) if stage in rows.layout.plan.during else (0,):
+            if lone:
+                _emit_one_row(rows, Matrix(c, 0), Matrix(a, 0), weight, depth, columns)
+                continue
+            code.call(
+                "product",
+                [
+                    *(round_up(columns, panel) // panel, team, c, target_stride, a, source_stride),
+                    *(weight, rows.count, depth, columns, rows.parity),
+                    int(rows.layout.streams_weights),
+                ],
+            )
+
+
+def _emit_one_row(
+    rows: Rows, c: Matrix, a: Matrix, weight: Pointer, depth: int, columns: int
+) -> None:
+    """In place and at its exact size: for one row, a call would cost as much as a small product."""
+    code, target = rows.code, rows.code.target
+
+    def emit_panel(index: Value | int, vectors: int) -> None:
+        b = Matrix(weight + index * packed_panel_size(target, depth), target.panel)
+        tile = Tile(code, 1, vectors, Matrix(c.at(0, index * target.panel), 0), a, b)
+        tile.multiply(depth)
+        tile.store(accumulate=False)
+
+    whole, rest = divmod(round_up(columns, target.lanes), target.panel)
+    for turn in code.loop(0, whole) if whole else ():
+        emit_panel(rows.parity.equals(0).choose(turn, whole - 1 - turn), target.tile_vectors)
+    if rest:
+        emit_panel(whole, rest // target.lanes)
 
 
 def _emit_outer(rows: Rows, stage: Outer) -> None:
@@ -77,6 +105,12 @@ class _RowLoop:
         self.rows, self.loop, self.code = rows, loop, rows.code
         self.place = rows.place(row)
         self.starts = {access: rows.address(access, row, self.place) for access in accesses}
+        later = rows.place((row + _ROWS_AHEAD).at_most(rows.layout.block_rows - 1 - rows.first))
+        self.ahead = {
+            access: rows.address(access, row, later)
+            for access in accesses
+            if access.buffer.space in _DISTANT and _last_stride(access) == 1
+        }
         self.size = loop.shape[-1] if loop.shape else 1
         self.lanes = min(self.code.target.lanes, 1 << (self.size - 1).bit_length())
 
@@ -111,6 +145,9 @@ class _RowLoop:
         self, index: list[Value], mask: Value | None, running: dict[Store, Variable]
     ) -> None:
         values: list[Value] = []
+        for access, start in self.ahead.items():
+            is_written = any(store.target == access for store in self.loop.stores)
+            (start + self._offset(index, access.strides)).prefetch(2, is_written)
         for op, args, attribute in self.loop.instructions:
             if op == "load":
                 values.append(

@@ -90,6 +90,7 @@ class Plan(NamedTuple):
     during: tuple[Stage, ...]
     after: tuple[Stage, ...]
     carries: tuple[int, ...]  # a row's size in each
+    outputs: tuple[int, ...]
     saved: tuple[int, ...]
     scratch: tuple[Scratch, ...]
     totals: tuple[Shape, ...]

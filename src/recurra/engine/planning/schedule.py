@@ -68,6 +68,7 @@ class _Scheduler:
             during,
             after,
             carries=tuple(leaf.size for leaf, _ in scan.carries),
+            outputs=tuple(node.size for node in scan.outputs),
             saved=tuple(node.size for node in scan.tape),
             scratch=tuple(Scratch(size, used != {DURING}) for size, used in self.scratch),
             totals=tuple(total.shape for total in scan.totals),

@@ -97,6 +97,16 @@ class Lowering:
             raise CompileError(MIXES_ROWS)
         return self.shared.setdefault(value, len(self.shared))
 
+    def untransposed(self, matrix: Value) -> Value | None:
+        """The matrix that this one is a transposed view of, which saves making the view."""
+        root = matrix.root
+        mirrored = root.shape[::-1], root.strides[::-1], root.offset
+        return (
+            root
+            if (matrix.shape, matrix.strides, matrix.offset) == mirrored and matrix is not root
+            else None
+        )
+
     def require_range(self, x: Node, low: float, high: float) -> None:
         if not self.backward:
             above = graph.elementwise("le", graph.constant(low, x.shape), x)
@@ -220,7 +230,7 @@ class Lowering:
         if not any(operation.results):
             if summed:
                 raise CompileError(_READS_VALUES)
-            self.reads_parameters = True
+            self.reads_parameters |= bool(operands)
             return
         if summed and operation.handwritten and not _is_linear(operation, summed):
             raise CompileError("is not linear in a gradient that is summed over time")

@@ -182,6 +182,8 @@ def _mm(lowering: "Lowering", result: "Value", a: "Value", b: "Value") -> Node |
 
     def product(x: Node, matrix: "Value", flip: bool) -> Node:
         rows, columns = map(range, matrix.shape[:: -1 if flip else 1])
+        if (original := lowering.untransposed(matrix)) is not None:
+            matrix, flip = original, not flip
         # In a gradient, slices undo a cat, and their parts are needed at different times.
         weight = Weight(lowering.shared_index(matrix), flip, rows, columns, lowering.backward)
         return graph.product(x, weight)

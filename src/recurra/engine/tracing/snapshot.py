@@ -9,8 +9,8 @@ import random
 import sys
 from collections import deque
 from collections.abc import Iterator, Mapping
-from itertools import chain
-from operator import is_
+from itertools import chain, repeat
+from operator import attrgetter, is_
 from types import (
     BuiltinFunctionType,
     CellType,
@@ -104,34 +104,28 @@ class Snapshot:
             cell.cell_contents = value
 
     def _read_values(self) -> list[Any]:
-        return [
-            *map(MappingProxyType.get, self._tables, self._keys, [_MISSING] * len(self._keys)),
-            *[cell.cell_contents for cell in self._cells],
-            *[function.__code__ for function in self._functions],
-            *[function.__defaults__ for function in self._functions],
-            *chain.from_iterable(self._sequences),
-        ]
+        values = list(map(MappingProxyType.get, self._tables, self._keys, repeat(_MISSING)))
+        values += map(_cell_contents, self._cells)
+        for group in chain(map(_function_body, self._functions), self._sequences):
+            values += group
+        return values
 
     def _read_facts(self) -> list[Any]:
-        return [
-            *map(len, self._sized),
-            *map(describe, self.tensors()),
-            *[(describe(tensor), tensor.data_ptr()) for tensor in self._foreign],
-        ]
+        try:
+            facts = describe(self.tensors() + self._foreign)
+        except AttributeError:  # a slot has lost its tensor
+            return []
+        facts += map(len, self._sized)
+        facts += map(Tensor.data_ptr, self._foreign)
+        return facts
 
 
-def describe(tensor: Any) -> Any:
-    """All that a trace assumes about a tensor."""
-    if not isinstance(tensor, Tensor):
-        return None
-    return (
-        type(tensor) in PLAIN_TYPES,
-        tensor.shape,
-        tensor.dtype,
-        tensor.requires_grad,
-        tensor.is_cpu,
-        tensor.layout,
-    )
+def describe(tensors: list[Tensor]) -> list[Any]:
+    """All that a trace assumes about tensors."""
+    return [(type(x) in PLAIN_TYPES, x.shape, x.dtype, x.requires_grad, x.is_cpu) for x in tensors]
+
+
+_cell_contents, _function_body = attrgetter("cell_contents"), attrgetter("__code__", "__defaults__")
 
 
 def _module_of(value: Any) -> str:
@@ -309,7 +303,8 @@ class _Walk:
                 self._namespaces.append((vars(value), set()))
         else:
             self._visit(type(value))
-            self.opaque |= not (callable(value) and _is_pure(value))
+            is_accessor = hasattr(value, "__get__")  # such as a NamedTuple's field
+            self.opaque |= not (is_accessor or (callable(value) and _is_pure(value)))
 
 
 _MODULE_INTERNALS = frozenset(vars(nn.Module())) - {"training"}

@@ -1,6 +1,6 @@
 """A step's graph, with what is needed to feed it and to read its results."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
@@ -60,9 +60,22 @@ class Trace:
         self._gradient_recipe = self._recipe(self._gradients)
         self._recipe(self.shared)  # refuse now what could not be replayed later
 
-    def preparation(self, indices: Sequence[int]) -> "Preparation":
-        wanted = [self.shared[index] for index in indices]
-        return Preparation(self, self._recipe(wanted), wanted)
+    def preparation(
+        self, numbers: Sequence[int]
+    ) -> Callable[[Sequence[Tensor]], dict[int, Tensor]]:
+        """A function from the parameters to these of the shared values."""
+        wanted = [(number, self.shared[number]) for number in numbers]
+        recipe, dtype = self._recipe([value for _, value in wanted]), self.dtype
+
+        def prepare(parameters: Sequence[Tensor]) -> dict[int, Tensor]:
+            known, shared = self.given(parameters), {}
+            recipe.run(known)
+            for number, value in wanted:
+                tensor = known[value]
+                shared[number] = tensor if tensor.dtype is dtype else tensor.to(dtype)
+            return shared
+
+        return prepare
 
     def parameter_gradients(
         self, parameters: Sequence[Tensor], totals: Sequence[Tensor]
@@ -74,10 +87,10 @@ class Trace:
         return [value and known[value] for value in self._gradients]
 
     def given(self, parameters: Sequence[Tensor]) -> Known:
-        return {
-            **self._fixed,
-            **dict(zip(self._parameters, map(Tensor.contiguous, parameters), strict=True)),
-        }
+        known = self._fixed.copy()
+        for value, parameter in zip(self._parameters, parameters, strict=False):
+            known[value] = parameter.contiguous()
+        return known
 
     def matches(self, other: "Trace") -> bool:
         """Whether two traces, at different batch sizes, compute the same thing."""
@@ -102,20 +115,6 @@ class Trace:
             for operation in self._outside
         ]
         return [self.output_structure, [spelt(value) for value in self.shared], steps]
-
-
-@dataclass(frozen=True)
-class Preparation:
-    """Computes some of a trace's shared values from the parameters."""
-
-    trace: Trace
-    recipe: Recipe
-    wanted: list[Value | str]
-
-    def __call__(self, parameters: Sequence[Tensor]) -> list[Tensor]:
-        known, dtype = self.trace.given(parameters), self.trace.dtype
-        self.recipe.run(known)
-        return [x if x.dtype is dtype else x.to(dtype) for x in map(known.__getitem__, self.wanted)]
 
 
 def trace_step(
