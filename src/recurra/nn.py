@@ -75,7 +75,7 @@ class _Fused(nn.RNNBase):
 
     def forward(self, input: Any, hx: Any = None) -> tuple[Any, Any]:
         # Exporters know PyTorch's operators, and can keep the length dynamic with them.
-        if torch.compiler.is_exporting() or torch.jit.is_tracing():
+        if torch.compiler.is_exporting() or torch.jit.is_tracing():  # type: ignore[attr-defined]
             return super().forward(input, hx)
         return self._run(input, hx)
 

@@ -73,9 +73,15 @@ def _exponential(u: Tensor, v: Tensor, lambd: float = 1.0, **_: Any) -> Tensor:
 
 
 DISTRIBUTIONS: dict[Any, Callable[..., Tensor]] = {
-    **dict.fromkeys([aten.rand, aten.rand_like, aten.uniform_], _uniform),
-    **dict.fromkeys([aten.randn, aten.randn_like, aten.normal, aten.normal_], _normal),
-    **dict.fromkeys([aten.bernoulli, aten.bernoulli_], _bernoulli),
+    aten.rand: _uniform,
+    aten.rand_like: _uniform,
+    aten.uniform_: _uniform,
+    aten.randn: _normal,
+    aten.randn_like: _normal,
+    aten.normal: _normal,
+    aten.normal_: _normal,
+    aten.bernoulli: _bernoulli,
+    aten.bernoulli_: _bernoulli,
     aten.exponential_: _exponential,
 }
 

@@ -144,9 +144,9 @@ class Program:
         self.backward_pass.kernel(timeline, operands, None, tape)
         sequences, finals = iter(operands["output"]), iter(operands["final"])
         return [
-            *(gradient and next(sequences) for gradient in graph.input_grads),
+            *(next(sequences) if gradient else None for gradient in graph.input_grads),
             *islice(finals, len(wanted)),
-            *(gradient and next(finals) for gradient in graph.context_grads),
+            *(next(finals) if gradient else None for gradient in graph.context_grads),
             *trace.parameter_gradients(tensors.parameters, operands["sum"]),
         ]
 

@@ -37,7 +37,7 @@ class _Stepper:
     def __init__(self, call: Call, keys: Tensor | None) -> None:
         self.call, self.keys = call, keys
         self.taken = 0
-        self.noisy = not torch.jit.is_tracing() and not torch.compiler.is_compiling()
+        self.noisy = not (torch.compiler.is_compiling() or torch._C._is_tracing())
 
     def __call__(self, x: Tree, state: Tree, context: Tree, rows: Tensor) -> tuple[Tree, Tree]:
         arguments = self.call.cell, x, state, context, self.call.weights

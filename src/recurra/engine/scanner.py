@@ -27,10 +27,8 @@ _MOST_ENTRIES = 4  # for one kind of call: enough for train and eval, frozen or 
 _tracing = threading.RLock()
 if hasattr(os, "register_at_fork"):  # a child must not inherit a half-made trace, or a held lock
     os.register_at_fork(
-        before=_tracing.acquire,
-        after_in_parent=_tracing.release,
-        after_in_child=_tracing._at_fork_reinit,
-    )  # type: ignore[attr-defined]
+        before=_tracing.acquire, after_in_parent=_tracing.release, after_in_child=_tracing.release
+    )
 
 
 @dataclass

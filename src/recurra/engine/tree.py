@@ -25,11 +25,13 @@ def _collect(tree: Tree, tensors: list[Tensor]) -> Structure:
         kind, keys, children = dict, tuple(tree), list(tree.values())  # type: ignore[assignment]
     else:
         return None, tree
-    parts = []
+    parts: list[Structure] = []
     for child in children:
-        parts.append(
-            tensors.append(child) if isinstance(child, Tensor) else _collect(child, tensors)
-        )  # type: ignore[func-returns-value]
+        if isinstance(child, Tensor):
+            tensors.append(child)
+            parts.append(None)
+        else:
+            parts.append(_collect(child, tensors))
     return kind, keys, tuple(parts)
 
 

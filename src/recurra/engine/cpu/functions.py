@@ -14,7 +14,7 @@ from recurra.engine.cpu.code import INT32, Value, Variable
 
 # ln 2 and pi / 2 in pieces with trailing zeros, whose small multiples are exact.
 _LN2 = 0.693359375, -2.1219444005469057e-4
-_HALF_PI = 1.5703125, 4.837512969970703e-4, 7.549789948768648e-8, -1.7151244994428829e-15
+_HALF_PI = 1.5703125, 4.837512969970703e-4, 7.549790126404332e-08, -1.7151244994428829e-15
 
 
 class _Format(NamedTuple):

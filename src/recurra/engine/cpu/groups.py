@@ -23,8 +23,8 @@ class Groups(NamedTuple):
 
 @functools.lru_cache(maxsize=64)
 def deal(layout: Layout, timeline: Timeline, threads: int) -> Groups:
-    steps, batch_size, sizes, reverse, packed = timeline
-    lengths = np.full(batch_size, steps) if sizes is None else np.array(sizes)
+    steps, batch_size, given, reverse, packed = timeline
+    lengths = np.full(batch_size, steps) if given is None else np.array(given)
     if len(lengths) != batch_size or not 0 <= lengths.min() <= lengths.max() <= steps:
         raise ValueError(f"there must be {batch_size} lengths, each from 0 to {steps}")
     tape_rows, longest = int(lengths.sum()), int(lengths.max())

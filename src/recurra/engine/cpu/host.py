@@ -67,7 +67,7 @@ def parallel_for_address() -> int:
     for path in (Path(torch.__file__).parent / "lib").glob("*torch_cpu.*"):
         if path.suffix in (".so", ".dylib", ".dll"):
             function = getattr(ctypes.CDLL(str(path)), "torch_parallel_for", None)
-            return ctypes.cast(function, ctypes.c_void_p).value or 0
+            return (function and ctypes.cast(function, ctypes.c_void_p).value) or 0
     return 0
 
 

@@ -79,7 +79,7 @@ class Kernel:
     ) -> Callable[[Sequence[Tensor], Tensor | None], None]:
         """Run once, and return a function that runs again without packing the weights.
 
-        It takes dense tensors like the operands' inputs, initials, outputs, finals and sums, in that order.
+        It takes new dense tensors for the inputs, initials, outputs, finals and sums, in order.
         """
         layout, groups = self._layout, deal(self._layout, timeline, thread_count())
         words, alive = self._describe(operands, timeline.packed)

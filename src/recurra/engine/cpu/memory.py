@@ -54,7 +54,7 @@ def borrow_tensor(size: int) -> Tensor:
 
 
 def new_sequence(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
-    """An uninitialised tensor. malloc returns large ones to the system, and faults them in again."""
+    """Uninitialised. malloc would hand a large one back to the system, to be faulted in again."""
     size = prod(shape) * dtype.itemsize
     if size < _SMALLEST_POOLED:
         return torch.empty(shape, dtype=dtype, device="cpu")

@@ -1,4 +1,4 @@
-"""Splits a step's graph into two loops over time, and chooses what the first saves for the second."""
+"""Splits a step's graph into two loops over time, and chooses what the first saves."""
 
 from typing import NamedTuple
 

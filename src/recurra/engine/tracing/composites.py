@@ -30,8 +30,9 @@ def decompose(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return NotImplemented if pure is None else args[0].copy_(pure(*args, **kwargs))
     if name in COMPOSITES:
         return COMPOSITES[name](*bind_arguments(op, args, kwargs).values())
-    if op.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd):
-        return op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+    composite = torch._C.DispatchKey.CompositeImplicitAutograd
+    if torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), composite):
+        return op._op_dk(composite, *args, **kwargs)
     theirs = decomposition_table.get(op)
     if op.is_view or theirs is None or theirs.__module__.startswith("torch._refs"):
         return NotImplemented  # those end in primitives, which the engine does not read

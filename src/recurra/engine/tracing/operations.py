@@ -253,7 +253,8 @@ def _embedding_gradient(
     count, padding, scale_by_frequency = options
     if scale_by_frequency:
         raise CompileError(MIXES_ROWS)
-    width, args = result.shape[1], []
+    width = result.shape[1]
+    args: list[Node] = []
     for position, pick in enumerate(_picks(lowering, indices, count)):
         row = graph.view(lowering.read(rows), position * width, [width], [1])
         if padding >= 0:

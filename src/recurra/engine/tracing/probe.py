@@ -70,7 +70,7 @@ def record_step(
         output_structure,
         [recorder.value_of(result) for result in results],
         [name(seed) for seed in seeds],
-        found and found.map(name),
+        found.map(name) if found else None,
         noise.draws > 0,
     )
 

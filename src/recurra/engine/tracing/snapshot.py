@@ -257,7 +257,9 @@ class _Walk:
 
     def _visit_function(self, function: FunctionType) -> None:
         self._visit(getattr(function, "__wrapped__", None))
-        if _is_pure(function) and _is_pure(sys.modules.get(function.__globals__.get("__name__"))):
+        if _is_pure(function) and _is_pure(
+            sys.modules.get(function.__globals__.get("__name__", ""))
+        ):
             return
         attributes, globals_, imports = _read_code(function.__code__)
         self._names |= attributes

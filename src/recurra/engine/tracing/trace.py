@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from recurra.engine import graph, tree
+from recurra.engine import graph
 from recurra.engine.call import PLAIN_TYPES, Call, Tensors
 from recurra.engine.errors import CompileError
 from recurra.engine.graph import Node, Shape, StepGraph, Total
@@ -84,7 +84,7 @@ class Trace:
         known = self.given(parameters)
         known.update(zip(self._totals, totals, strict=True))
         self._gradient_recipe.run(known)
-        return [value and known[value] for value in self._gradients]
+        return [known[value] if value else None for value in self._gradients]
 
     def given(self, parameters: Sequence[Tensor]) -> Known:
         known = self._fixed.copy()
@@ -210,8 +210,8 @@ def _lower(recording: Recording, lowering: Lowering) -> StepGraph:
             "a custom backward gives a parameter a gradient that no row contributes to"
         )
     return step._replace(
-        input_grads=tuple(value and read(value) for value in found.inputs),
-        state_grads=tuple(value and read(value) for value in found.states),
-        context_grads=tuple(value and read(value) for value in found.contexts),
+        input_grads=tuple(read(value) if value else None for value in found.inputs),
+        state_grads=tuple(read(value) if value else None for value in found.states),
+        context_grads=tuple(read(value) if value else None for value in found.contexts),
         totals=tuple(lowering.totals.values()),
     )
