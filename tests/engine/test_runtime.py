@@ -136,7 +136,7 @@ def test_code_for_arm_is_well_formed():
     layer(sequence(dtype=torch.float32))
     ((entry,),) = layer._scanner._entries.values()
     target = host.Target(host.Host("aarch64-unknown-linux-gnu", "generic", "+neon"), 4)
-    plans = entry.program.forward_pass.plan, entry.program.backward_pass.plan
+    plans = entry.program.forward_pass.plan, entry.program.backward_pass(()).plan
     for module in (
         products.emit_products(target),
         *(driver.emit_kernel(layout.Layout(p, target)) for p in plans),

@@ -39,12 +39,11 @@ def freeze_program(program: Program, call: Call, tensors: Tensors[Tensor]) -> Ad
         operands = program.forward_operands(dense, Timeline(1, call.timeline.batch_size))
     run = program.forward_pass.kernel.freeze(call.timeline, operands)
     structure = tree.flatten((call.inputs, call.state))[1]
-    expected = [(x.shape[1:], x.dtype) for x in tensors.inputs] + [
-        (s.shape, s.dtype) for s in tensors.states
-    ]
+    expected = [(x.shape[1:], x.dtype) for x in tensors.inputs]
+    expected += [(state.shape, state.dtype) for state in tensors.states]
     blanks = [*(output[0] for output in operands["output"]), *operands["final"], *operands["sum"]]
     result_structure = tuple, None, (trace.output_structure, tree.flatten(call.state)[1])
-    count, noisy, is_plain = len(trace.results), trace.noisy, program.is_plain
+    count, noisy, needs_checking = len(trace.results), trace.noisy, program.needs_checking
     empty_like, flatten, unflatten = torch.empty_like, tree.flatten, tree.unflatten
 
     def advance(x: Tree, state: Tree) -> tuple[Tree, Tree] | None:
@@ -58,9 +57,9 @@ def freeze_program(program: Program, call: Call, tensors: Tensors[Tensor]) -> Ad
                 given[position] = tensor.detach().to(dtype).resolve_neg().contiguous()
         results = list(map(empty_like, blanks))
         run(given + results, noise.draw_keys(1) if noisy else None)
-        if not is_plain:
+        if needs_checking:
             try:
-                results = program.checked_results(results[:count], results[count:])
+                results = program.checked(results[:count], results[count:])
             except CompileError:
                 return freeze_reference(call)(x, state)
         return unflatten(result_structure, results)

@@ -3,6 +3,7 @@
 import os
 import threading
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from recurra.engine import tree
+from recurra.engine.autograd import run_program
 from recurra.engine.call import PLAIN_TYPES, Call, Tensors
 from recurra.engine.errors import CompileError, FallbackWarning
 from recurra.engine.frozen import Advance, freeze_program, freeze_reference
@@ -73,13 +75,12 @@ class Scanner:
             if found is None:
                 return run_reference(call)
             program, tensors, state_structure = found
-            results = iter(program(tensors, call.timeline))
+            results = iter(run_program(program, tensors, call.timeline))
         except CompileError as error:
             obstacle = error
         else:
-            return tree.unflatten(program.trace.output_structure, results), tree.unflatten(
-                state_structure, results
-            )
+            outputs = tree.unflatten(program.trace.output_structure, results)
+            return outputs, tree.unflatten(state_structure, results)
         return self._fall_back(call, backend, obstacle)
 
     def freeze(self, call: Call, backend: Backend) -> Advance:
@@ -130,9 +131,9 @@ class Scanner:
             *describe(weights),
         )
         try:
-            entries = self._entries.get(key) or self._add_kind_of_call(key)
-        except TypeError as error:
-            raise CompileError(f"an argument is neither a tensor nor a constant: {error}") from None
+            entries = self._entries[key]
+        except (KeyError, TypeError):
+            entries = self._add_kind_of_call(key, key[0][1:])
         entry = None
         for known in entries:
             if known.cell is call.cell and known.is_lasting and known.snapshot.holds():
@@ -148,7 +149,12 @@ class Scanner:
             raise CompileError(verdict)
         return verdict, tensors, state_structure
 
-    def _add_kind_of_call(self, key: Any) -> list[_Entry]:
+    def _add_kind_of_call(self, key: Any, structures: Sequence[tree.Structure]) -> list[_Entry]:
+        for value in (value for structure in structures for value in tree.others(structure)):
+            if not isinstance(value, int | float | str | None):  # it could change unseen
+                raise CompileError(
+                    f"an argument of type {type(value).__name__} is not a tensor"
+                ) from None
         if len(self._entries) >= _MOST_KINDS_OF_CALL:
             self._entries = {}
         return self._entries.setdefault(key, [])

@@ -55,6 +55,15 @@ def leaves(tree: Tree) -> list[Tensor]:
     return flatten(tree)[0]
 
 
+def others(structure: Any) -> list[Any]:
+    """The values in a structure that are neither tensors nor containers."""
+    if structure is None:
+        return []
+    if structure[0] is None:
+        return [structure[1]]
+    return [value for part in structure[2] for value in others(part)]
+
+
 def map_tensors(function: Callable[..., Tensor], tree: Tree, *others: Tree) -> Tree:
     """Apply `function` to the tensors at each place of trees that hold equally many."""
     tensors, structure = flatten(tree)

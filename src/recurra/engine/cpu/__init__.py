@@ -1,6 +1,6 @@
 """The CPU target: plans become native code through LLVM, with no C compiler."""
 
 from recurra.engine.cpu.kernel import Kernel
-from recurra.engine.cpu.memory import new_sequence
+from recurra.engine.cpu.memory import new_tensor
 
-__all__ = ["Kernel", "new_sequence"]
+__all__ = ["Kernel", "new_tensor"]

@@ -29,14 +29,10 @@ def deal(layout: Layout, timeline: Timeline, threads: int) -> Groups:
         raise ValueError(f"there must be {batch_size} lengths, each from 0 to {steps}")
     tape_rows, longest = int(lengths.sum()), int(lengths.max())
     team = threads > 1 and _prefers_team(layout, tape_rows / max(longest, 1), threads)
-    tasks = (
-        1
-        if team
-        else max(min(threads, batch_size, tape_rows * layout.row_work // _WORTH_A_TASK), 1)
-    )
-    groups = min(
-        round_up(round_up(batch_size, layout.group_rows) // layout.group_rows, tasks), batch_size
-    )
+    worthwhile = tape_rows * layout.row_work // _WORTH_A_TASK
+    tasks = 1 if team else max(min(threads, batch_size, worthwhile), 1)
+    fewest = round_up(batch_size, layout.group_rows) // layout.group_rows
+    groups = min(round_up(fewest, tasks), batch_size)
     sizes = np.full(groups, batch_size // groups)
     sizes[: batch_size % groups] += 1
     starts = np.concatenate([[0], sizes.cumsum()])
@@ -53,17 +49,8 @@ def deal(layout: Layout, timeline: Timeline, threads: int) -> Groups:
     *addresses, last = accumulate(
         (8 * len(column) for column in columns), initial=table.ctypes.data
     )
-    counts = (
-        int(team or tasks > 1),
-        tasks,
-        int(team),
-        groups,
-        steps,
-        batch_size,
-        int(reverse),
-        int(packed),
-    )
-    words = *counts, *addresses, last if len(step_starts) else 0
+    settings = team or tasks > 1, tasks, team, groups, steps, batch_size, reverse, packed
+    words = *map(int, settings), *addresses, last if len(step_starts) else 0
     return Groups(words, tasks, tape_rows, table)
 
 

@@ -48,7 +48,7 @@ class Kernel:
         self._pack = struct.Struct(f"{len(Header._fields) + 3 * len(layout.arguments)}q").pack
         self._packed_bytes = layout.packed_size * dtype.itemsize
         self._task_bytes = layout.task_size * dtype.itemsize
-        self._tape_bytes = layout.tape_stride * dtype.itemsize
+        self._dtype = dtype
 
     def __call__(
         self,
@@ -59,16 +59,12 @@ class Kernel:
     ) -> Tensor | None:
         """Fill the outputs, finals and sums. A forward kernel returns the tape for the backward."""
         groups = deal(self._layout, timeline, thread_count())
-        if tape is None and self._tape_bytes:
-            tape = memory.borrow_tensor(groups.tape_rows * self._tape_bytes)
+        if tape is None and self._layout.tape_stride:
+            tape = memory.new_tensor((groups.tape_rows, self._layout.tape_stride), self._dtype)
         words, alive = self._describe(operands, timeline.packed)
-        block = memory.borrow(self._packed_bytes + groups.tasks * self._task_bytes)
-        addresses = (
-            block.address + self._packed_bytes,
-            block.address,
-            _address(tape),
-            _address(keys),
-        )
+        block = memory.borrow_workspace(self._packed_bytes + groups.tasks * self._task_bytes)
+        workspace = block.address + self._packed_bytes
+        addresses = workspace, block.address, _address(tape), _address(keys)
         self._run(self._pack(*addresses, 1, *groups.words, *words))
         memory.give_back(block)
         del alive
@@ -83,8 +79,8 @@ class Kernel:
         """
         layout, groups = self._layout, deal(self._layout, timeline, thread_count())
         words, alive = self._describe(operands, timeline.packed)
-        packed = memory.borrow_tensor(self._packed_bytes)
-        template = [*Header(0, packed.data_ptr(), 0, 0, 1, *groups.words), *words]
+        packed = memory.borrow_workspace(self._packed_bytes + 1)
+        template = [*Header(0, packed.address, 0, 0, 1, *groups.words), *words]
         moving = [(space, number) for space in _MOVING for number in range(len(operands[space]))]
         slots = [
             (len(Header._fields) + 3 * position, moving.index(buffer))
@@ -103,7 +99,7 @@ class Kernel:
             try:
                 workspace = workspaces.pop()
             except IndexError:
-                workspace = memory.borrow(workspace_bytes)
+                workspace = memory.borrow_workspace(workspace_bytes)
             filled = template.copy()
             filled[0] = workspace.address
             for slot, index in slots:
