@@ -28,6 +28,7 @@ __all__ = [
 _HOMES = {
     "cells": ["expose"],
     "engine": ["CompileError", "FallbackWarning"],
+    "errors": [],
     "layers": ["Bidirectional", "Recurrent", "Stack", "check"],
     "nn": [],
     "tasks": ["load", "train"],

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from recurra.errors import RecurraError
 from recurra.models.sampling import Sampler
 
 LOGITS = np.array([*np.log([0.1, 0.4, 0.2, 0.3]), -np.inf], np.float32)
@@ -25,12 +24,3 @@ def test_draws_follow_the_distribution(options, weights):
     sample = Sampler(seed=0, **options)
     shares = np.bincount([sample(LOGITS) for _ in range(4000)], minlength=5) / 4000
     np.testing.assert_allclose(shares, np.divide(weights, sum(weights)), rtol=0.15)
-
-
-@pytest.mark.parametrize(
-    "options",
-    [{"temperature": -1}, {"temperature": np.nan}, {"top_k": 0}, {"top_p": 1.5}, {"seed": -1}],
-)
-def test_bad_settings_are_refused(options):
-    with pytest.raises(RecurraError, match="must be"):
-        Sampler(**options)

@@ -1,6 +1,7 @@
 import math
 import os
 import random
+import tempfile
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,7 +11,7 @@ import torch
 
 import recurra
 from recurra.data.tokens import END, START
-from recurra.errors import RecurraError
+from recurra.errors import NotSavedError, RecurraError
 from recurra.models.stacking import BUILT_IN_CELLS
 
 SENTENCES = [
@@ -114,6 +115,69 @@ def test_a_loaded_model_is_the_trained_one(tmp_path, level, sequences):
     assert not any(label in sample for label in ("<unknown>", "<start>", "<end>"))
 
 
+def lines_read_after(event):
+    """Data is read once the destination has been checked."""
+    event()
+    yield from SENTENCES
+
+
+def test_two_runs_that_share_a_folder_both_keep_their_model(tmp_path):
+    out = tmp_path / "model"
+    with pytest.raises(NotSavedError, match="already holds") as caught:
+        train(lines_read_after(lambda: train(out=out, seed=1)), out=out)
+    assert str(caught.value.folder) in str(caught.value)
+    assert caught.value.folder.parent == tmp_path
+    assert torch.equal(weights(recurra.load(out)), weights(train(seed=1)))
+    assert torch.equal(weights(recurra.load(caught.value.folder)), weights(train()))
+
+
+@pytest.mark.parametrize("temporary", ["temporary", "disk"])
+def test_a_model_outlives_the_disk_it_was_meant_for(tmp_path, monkeypatch, temporary):
+    expected = weights(train())
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / temporary))
+    with pytest.raises(NotSavedError, match="Cannot save") as caught:
+        train(lines_read_after((tmp_path / "disk").touch), out=tmp_path / "disk/model")
+    assert torch.equal(weights(caught.value.model), expected)
+    if temporary == "disk":
+        assert caught.value.folder is None
+    else:
+        assert torch.equal(weights(recurra.load(caught.value.folder)), expected)
+
+
+def test_a_cell_that_cannot_be_imported_loads_from_its_class(tmp_path):
+    class Local(recurra.cells.Elman):
+        pass
+
+    model = train(cell=Local, out=tmp_path)
+    assert recurra.load(tmp_path, cell=Local).evaluate(SENTENCES) == model.evaluate(SENTENCES)
+
+
+def test_a_line_end_in_a_prompt_starts_a_new_sentence():
+    model = train(level="word")
+    expected = model.step("The")[0]
+    torch.testing.assert_close(model.step("Cats average\nThe")[0], expected)
+    _, state = model.step("\n", model.step("Cats")[1])
+    torch.testing.assert_close(model.step("The", state)[0], expected)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"temperature": -1},
+        {"temperature": math.nan},
+        {"top_k": 0},
+        {"top_k": 2.5},
+        {"top_p": 1.5},
+        {"seed": -1},
+        {"seed": 0.5},
+        {"prompt": None},
+    ],
+)
+def test_bad_sampling_is_refused(characters, options):
+    with pytest.raises(RecurraError, match="must be"):
+        characters.generate(**options)
+
+
 def test_a_model_saved_in_format_1_still_loads():
     assert recurra.load(FIXTURE).generate("Cats", temperature=0) == SENTENCES[0]
 
@@ -198,6 +262,7 @@ def test_a_large_text_gets_validation_and_loses_its_rare_words():
         ({"level": "byte"}, "one of char, word, subword"),
         ({"minutes": 1}, "not both"),
         ({"unit": 3}, "no option 'unit'"),
+        ({"cell": recurra.cells.GRU(2, 2)}, "a class, not a GRU"),
         ({"cell": "lsmt"}, "Choose from"),
         ({"cell": "no_such_module:Cell"}, "Cannot import"),
         ({"cell": "torch.nn:Linear"}, "initial_state"),

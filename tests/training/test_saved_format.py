@@ -1,6 +1,7 @@
 import errno
 import json
 import os
+from pathlib import Path
 
 import pytest
 import safetensors.torch
@@ -80,6 +81,16 @@ def test_a_full_disk_leaves_the_old_model(tmp_path, monkeypatch, writes_that_fit
         save(tmp_path, 2.0, overwrite=True)
     assert saved_value(tmp_path) == 1.0
     assert names(tmp_path) == before
+
+
+def test_weights_stay_when_the_manifest_cannot_be_read_back(tmp_path, monkeypatch):
+    def read_bytes(path):
+        raise OSError(errno.EIO, "Input/output error")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "read_bytes", read_bytes)
+        save(tmp_path, 1.0)
+    assert saved_value(tmp_path) == 1.0
 
 
 @pytest.mark.parametrize("destination", ["file", "file/folder"])

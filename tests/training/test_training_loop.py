@@ -1,4 +1,5 @@
 import math
+import sys
 import time
 from dataclasses import replace
 
@@ -120,3 +121,12 @@ def test_time_is_left_for_a_validation_that_has_never_run(monkeypatch):
     monkeypatch.setattr(time, "monotonic", lambda: bowl.updates + 35 * len(bowl.validations))
     assert 140 <= bowl.fit(replace(RECIPE, seconds=150)).seconds <= 150
     assert len(bowl.validations) == 1
+
+
+def test_training_goes_on_when_nobody_reads_its_progress(monkeypatch):
+    def write(text):
+        raise BrokenPipeError
+
+    monkeypatch.setattr(sys.stderr, "write", write)
+    bowl = Bowl()
+    assert fit(bowl, bowl, RECIPE, Progress(quiet=False)).updates == RECIPE.updates

@@ -2,8 +2,6 @@
 
 import numpy as np
 
-from recurra.errors import RecurraError
-
 
 class Sampler:
     """Divides by the temperature, keeps the top k, then the top p, and draws.
@@ -20,14 +18,6 @@ class Sampler:
         top_p: float | None = None,
         seed: int | None = None,
     ) -> None:
-        if not 0 <= temperature < np.inf:
-            raise RecurraError(f"--temperature must be 0 or more, not {temperature}.")
-        if top_k is not None and top_k < 1:
-            raise RecurraError(f"--top-k must be 1 or more, not {top_k}.")
-        if top_p is not None and not 0 < top_p <= 1:
-            raise RecurraError(f"--top-p must be above 0 and at most 1, not {top_p}.")
-        if seed is not None and seed < 0:
-            raise RecurraError(f"--seed must be 0 or more, not {seed}.")
         self.temperature, self.top_k, self.top_p = temperature, top_k, top_p
         self.random = np.random.default_rng(seed)
 

@@ -19,7 +19,7 @@ from recurra.models.stacking import CellFactory
 from recurra.tasks import defaults
 from recurra.tasks.model import Model
 from recurra.tasks.next_token import Corpus, NextTokenObjective, total_loss
-from recurra.tasks.options import COUNT, FRACTION, LanguageOptions
+from recurra.tasks.options import COUNT, FRACTION, NOT_NEGATIVE, SEED, SHARE, TEXT, LanguageOptions
 
 # Scoring does not depend on how the model was trained. Rows of running text overlap by the lead.
 SCORING_ROWS, SCORING_STEPS, SCORING_LEAD = 32, 64, 128
@@ -147,7 +147,12 @@ class LanguageModel(Model[LanguageOptions]):
     ) -> str:
         """The prompt and up to `length` sampled tokens. A sentence model stops at its end token."""
         length = COUNT.convert("length", length)
-        sample = Sampler(temperature, top_k, top_p, seed)
+        sample = Sampler(
+            NOT_NEGATIVE.convert("temperature", temperature),
+            None if top_k is None else COUNT.convert("top_k", top_k),
+            None if top_p is None else SHARE.convert("top_p", top_p),
+            None if seed is None else SEED.convert("seed", seed),
+        )
         barred = np.zeros(len(self.vocabulary), np.float32)
         barred[[UNKNOWN, START] if self.by_line else [UNKNOWN, START, END]] = -np.inf
         advance = self.network.stream()
@@ -163,7 +168,11 @@ class LanguageModel(Model[LanguageOptions]):
 
     @torch.no_grad()
     def _read(self, text: str, state: Any) -> tuple[Tensor, Any]:
-        tokens = self.tokenizer.encode(standardize(text)).tolist()
+        text = standardize(TEXT.convert("prompt", text))
+        if self.by_line and "\n" in text:
+            # Training never showed this model a line end: each line began afresh.
+            text, state = text.rpartition("\n")[2], None
+        tokens = self.tokenizer.encode(text).tolist()
         if state is None:
             tokens.insert(0, self.opening)
         if not tokens:

@@ -1,13 +1,16 @@
 """Training a model of any task, and loading one."""
 
 import os
+import secrets
+import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from recurra.errors import RecurraError
-from recurra.models.stacking import find_cell, name_cell
+from recurra.errors import NotSavedError, RecurraError
+from recurra.models.stacking import CellFactory, find_cell, name_cell
 from recurra.tasks import defaults
 from recurra.tasks.model import AnyModel
 from recurra.tasks.options import Options
@@ -37,6 +40,11 @@ def train(
     cell = options.get("cell")
     if isinstance(cell, str | type):
         options["cell"] = name_cell(cell)
+    elif cell is not None:
+        raise RecurraError(
+            f"cell must be a name, a module:Class or a class, not a {type(cell).__name__}. "
+            "To fix a cell's options, write a subclass."
+        )
     settings = entry.options.resolve(options)
     _check_device(settings.device)
     if out is not None:
@@ -51,19 +59,28 @@ def train(
         progress.say(_opening(model, objective))
         model.outcome = fit(model.network, objective, _recipe(settings, objective), progress)
     if out is not None:
-        model.save(out, overwrite=overwrite)
+        _save_or_rescue(model, Path(out), overwrite)
     progress.say(_closing(model.outcome) + ("" if out is None else f" Saved in {out}."))
     return model
 
 
-def load(folder: str | os.PathLike[str], *, trust_code: bool = False, device: str = "cpu") -> Any:
-    """The model saved in `folder`. One with a user's cell imports it, and needs `trust_code`."""
+def load(
+    folder: str | os.PathLike[str],
+    *,
+    trust_code: bool = False,
+    cell: CellFactory | None = None,
+    device: str = "cpu",
+) -> Any:
+    """The model saved in `folder`. One with a user's cell imports it, and needs `trust_code`.
+
+    Given the class as `cell`, nothing is imported, so it may have moved or have no module.
+    """
     _check_device(device)
     saved, weights = read_model(Path(folder))
     try:
         entry = find_task(saved["task"])
         options = entry.options.resolve(saved["options"] | {"device": device})
-        cell = find_cell(options.cell, trust_code=trust_code)
+        cell = cell or find_cell(options.cell, trust_code=trust_code)
         # The first weights are thrown away, and must not use up the caller's random numbers.
         with torch.random.fork_rng(devices=[]):
             model = entry.model_class().restore(saved["description"], options, cell)
@@ -79,6 +96,29 @@ def load(folder: str | os.PathLike[str], *, trust_code: bool = False, device: st
         ) from error
     model.network.to(device).eval()
     return model
+
+
+def _save_or_rescue(model: AnyModel, out: Path, overwrite: bool) -> None:
+    """While this run trained, another may have taken `out` or filled its disk."""
+    try:
+        model.save(out, overwrite=overwrite)
+    except RecurraError as cause:
+        folder = _save_elsewhere(model, Path(os.path.abspath(out)))
+        rescue = "" if folder is None else f" This run's model is saved in {folder} instead."
+        error = NotSavedError(f"{cause}{rescue}")
+        error.model, error.folder = model, folder
+        raise error from cause
+
+
+def _save_elsewhere(model: AnyModel, out: Path) -> Path | None:
+    name = f"{out.name}-{secrets.token_hex(4)}"
+    with suppress(RecurraError):
+        model.save(out.parent / name)
+        return out.parent / name
+    with suppress(RecurraError, OSError):
+        model.save(Path(tempfile.gettempdir(), name))
+        return Path(tempfile.gettempdir(), name)
+    return None
 
 
 def _check_device(name: str) -> None:

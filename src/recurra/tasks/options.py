@@ -30,6 +30,8 @@ SEED = Values(int, "S", "a whole number from 0 to 2^63", lambda value: 0 <= valu
 POSITIVE = Values(float, "X", "a number above 0", lambda value: 0 < value < math.inf)
 NOT_NEGATIVE = Values(float, "X", "a number from 0 up", lambda value: 0 <= value < math.inf)
 FRACTION = Values(float, "FRACTION", "at least 0 and below 1", lambda value: 0 <= value < 1)
+SHARE = Values(float, "P", "above 0 and at most 1", lambda value: 0 < value <= 1)
+TEXT = Values(str, "TEXT", "text")
 NAME = Values(str, "NAME", "a name")
 
 

@@ -134,7 +134,8 @@ class _Run:
                 self._validate()
                 if self.clock.progress >= 1:
                     break
-            if self.progress.is_due():
+            # The first update compiles, and says nothing of the speed or the time left.
+            if self.clock.updates > 1 and self.progress.is_due():
                 self._show()
         return "finished"
 

@@ -3,6 +3,7 @@
 import shutil
 import sys
 import time
+from contextlib import suppress
 from datetime import timedelta
 
 from recurra.training.schedule import Clock
@@ -43,4 +44,5 @@ class Progress:
     def _write(self, line: str, end: str) -> None:
         if not self.quiet:
             start = "\r" if self.width else ""
-            print(start + line.ljust(self.width), end=end, file=sys.stderr, flush=True)
+            with suppress(OSError):  # a closed pipe or a full log must not cost the model
+                print(start + line.ljust(self.width), end=end, file=sys.stderr, flush=True)

@@ -60,9 +60,7 @@ def write_model(
         raise _unwritable(folder, error) from error
     finally:
         # Whichever way it ended, one of the two is no longer named by the manifest.
-        for unused in {name, replaced} - {_weights_in_use(folder), ""}:
-            with contextlib.suppress(OSError):
-                (folder / unused).unlink()
+        _remove_unused(folder, {name, replaced})
 
 
 def read_model(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
@@ -107,6 +105,15 @@ def _weights_in_use(folder: Path) -> str:
         if _WEIGHTS_NAME.fullmatch(name):
             return name
     return ""
+
+
+def _remove_unused(folder: Path, names: set[str]) -> None:
+    in_use = _weights_in_use(folder)
+    if not in_use and os.path.lexists(folder / MANIFEST):
+        return  # a manifest that cannot be read just now may name any of them
+    for unused in names - {in_use, ""}:
+        with contextlib.suppress(OSError):
+            (folder / unused).unlink()
 
 
 def _write_atomically(path: Path, content: bytes, *, overwrite: bool) -> None:
