@@ -11,11 +11,19 @@ from recurra.errors import RecurraError
 TEXT = "Le café est très chaud, et l'été à Paris était déjà fini.\nOù est la bibliothèque ?\n"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
 def test_encodings_and_line_ends_give_one_text(tmp_path, encoding, line_end):
     (tmp_path / "a.txt").write_bytes(TEXT.replace("\n", line_end).encode(encoding))
     assert read_text(tmp_path / "a.txt") == TEXT
+
+
+@pytest.mark.parametrize(
+    "text", ["a+b-c 1+1 +AGE- x\n", "~{ab~} hi", "# coding: latin-1\nname = 'café'\n"]
+)
+def test_utf_8_is_never_taken_for_something_else(tmp_path, text):
+    (tmp_path / "a.txt").write_bytes(text.encode())
+    assert read_text(tmp_path / "a.txt") == text
 
 
 @pytest.mark.parametrize(

@@ -13,11 +13,13 @@ from recurra.errors import RecurraError
 TextSource = str | os.PathLike[str] | Iterable[str]
 """The path of a file, or its lines."""
 
+# Left to choose, the detector takes Western text for other code pages, and some ASCII for UTF-16.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _SPACE = re.compile(r"\s")
 
 
 def read_text(source: TextSource) -> str:
-    """The text of a file in any common encoding, or of some lines, in standard form."""
+    """The text of a file in Unicode or Windows-1252, or of some lines, in standard form."""
     if isinstance(source, str | os.PathLike):
         name, text = os.fspath(source), _decode(Path(source))
     else:
@@ -37,7 +39,9 @@ def _decode(path: Path) -> str:
         content = path.read_bytes()
     except OSError as error:
         raise RecurraError(f"Cannot read {path}: {error.strerror}.") from error
-    match = charset_normalizer.from_bytes(content).best()
+    match = charset_normalizer.from_bytes(
+        content, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    ).best()
     if match is None:
         raise RecurraError(f"{path} is not plain text. If it is text, save it as UTF-8.")
     if "\0" in str(match):
