@@ -86,3 +86,12 @@ def test_recorded_names_say_where_they_come_from():
     expected = traces["1.backward.output_gate"] * traces["1.backward.cell"].tanh()
     assert_same(outputs[..., UNITS:], expected)
     assert len(traces) == 10
+
+
+@pytest.mark.parametrize("lengths", [None, [4, 1]])
+def test_a_module_may_follow_one_number_a_step(lengths):
+    layer, readout = Recurrent(cells.GRU(3, 5), batch_first=True), nn.Linear(5, 1)
+    x = torch.randn(2, 4, 3)
+    outputs, _ = Stack(layer, readout, nn.Flatten(0), nn.Tanh())(x, lengths=lengths)
+    expected, _ = Stack(layer, readout)(x, lengths=lengths)
+    torch.testing.assert_close(outputs, expected[..., 0].tanh())

@@ -65,3 +65,12 @@ def test_a_pruned_cell_streams():
     prune.l1_unstructured(layer.cell.recurrent, "weight", 0.5)
     layer.backend = "reference"  # pruning sets an attribute at every step
     assert_same(step_through(layer.stream(), x), layer(x))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_stream_under_autocast_equals_the_layer(dtype):
+    layer = Recurrent(cells.GRU(INPUTS, UNITS), backend="compiled", learn_initial_state=True)
+    nn.init.normal_(layer.initial_offsets[0])
+    x = torch.randn(4, 2, INPUTS).to(dtype)
+    with torch.autocast("cpu"):
+        torch.testing.assert_close(step_through(layer.stream(), x), layer(x))

@@ -90,6 +90,8 @@ class Stack(Layer):
                 x = self._drop(x, position)
                 states.append(state)
             else:
+                if not position:  # later on, one float for each step is a fair input
+                    arguments.sequence_size(x, self.batch_first)
                 x = self._apply_to_steps(layer, x, lengths)
         return x, tuple(states)
 
@@ -110,12 +112,12 @@ class Stack(Layer):
 
     def _apply_to_steps(self, module: nn.Module, x: Tree, lengths: Lengths) -> Tree:
         """Padding is left out, not masked: even a zero can give a module a NaN gradient."""
-        steps, batch_size = arguments.sequence_size(x, self.batch_first)
-        leading = (batch_size, steps) if self.batch_first else (steps, batch_size)
+        leading = tree.leaves(x)[0].shape[:2]
         rows = tree.map_tensors(lambda tensor: tensor.flatten(0, 1), x)
         if lengths is None:
             return tree.map_tensors(lambda tensor: tensor.unflatten(0, leading), module(rows))
 
+        steps, batch_size = leading[::-1] if self.batch_first else leading
         lengths = arguments.checked_lengths(lengths, steps, batch_size)
         places = arguments.valid_steps(lengths, steps, self.batch_first).flatten().nonzero()[:, 0]
 

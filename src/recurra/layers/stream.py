@@ -9,7 +9,7 @@ from torch import nn
 
 from recurra.engine import Call, Scanner, Timeline, tree
 from recurra.engine.tree import Tree
-from recurra.layers import arguments
+from recurra.layers import arguments, precision
 from recurra.layers.copying import frozen_copy
 from recurra.layers.steps import cell_step
 
@@ -34,7 +34,9 @@ class CellStream(Stream):
 
     def __init__(self, layer: "Recurrent", context: Tree) -> None:
         self._layer = frozen_copy(layer)
-        self._context = tree.map_tensors(lambda tensor: tensor.detach().clone(), context)
+        self._dtype = precision.parameter_type(layer.cell)
+        context = tree.map_tensors(lambda tensor: tensor.detach().clone(), context)
+        self._context = precision.widened(context, self._dtype)
         self._scanner = Scanner()
         self._frozen: dict[Hashable, Advance] = {}
         self._latest: Advance = _unprepared
@@ -47,10 +49,20 @@ class CellStream(Stream):
     step = __call__
 
     def _start(self, x: Tree) -> Tree:
-        return self._layer.start(x, self._batch_size(x), self._context)
+        batch_size = self._batch_size(x)
+        if device := precision.autocast_device(x):
+            with torch.autocast(device, enabled=False):
+                return self._start(precision.widened(x, self._dtype))
+        return self._layer.start(x, batch_size, self._context)
 
     def _switch(self, x: Tree, state: Tree) -> tuple[Tree, Tree]:
+        """Whatever the latest frozen function does not take, so that it need check nothing else."""
+        if torch.compiler.is_dynamo_compiling():
+            return torch.compiler.disable(self._switch)(x, state)
         batch_size = self._batch_size(x)
+        if device := precision.autocast_device(x):
+            with torch.autocast(device, enabled=False):
+                return self(*precision.widened((x, state), self._dtype))
         arguments.require_rows("state", state, batch_size)
         tensors, structure = tree.flatten((x, state))
         key = structure, *((tensor.shape, tensor.dtype, tensor.device) for tensor in tensors)
