@@ -42,20 +42,8 @@ def packed_panel_size(target: Target, depth: Any) -> Any:
 
 def _emit_product(code: Code) -> None:
     """result = source @ weight, over a range of the packed weight's panels."""
-    (
-        begin,
-        end,
-        result,
-        result_stride,
-        source,
-        source_stride,
-        weight,
-        rows,
-        depth,
-        columns,
-        flip,
-        streams,
-    ) = code.args
+    begin, end, result, result_stride, source, source_stride, weight = code.args[:7]
+    rows, depth, columns, flip, streams = code.args[7:]
     panel = code.target.panel
     chunk = _CHUNK_BYTES // (panel * code.target.float_bytes)
     panel_size = packed_panel_size(code.target, depth)
@@ -80,19 +68,8 @@ def _emit_product(code: Code) -> None:
 
 def _emit_outer(code: Code) -> None:
     """total += left^T @ right, over a range of bands of the total's rows."""
-    (
-        begin,
-        end,
-        total,
-        total_stride,
-        left,
-        left_stride,
-        right,
-        right_stride,
-        depth,
-        rows,
-        columns,
-    ) = code.args
+    begin, end, total, total_stride, left, left_stride, right, right_stride = code.args[:8]
+    depth, rows, columns = code.args[8:]
     for band in code.loop(begin, end):
         top = band * OUTER_ROWS
         for column in code.loop(0, columns, code.target.panel):
@@ -111,7 +88,7 @@ def _emit_outer(code: Code) -> None:
 def _emit_strip(code: Code) -> None:
     """Up to a panel's columns of c (+)= a @ b, in tiles of near-equal height.
 
-    While it works, it fetches as much memory from `ahead` as it reads from `b`.
+    While it works, it fetches as much memory from `ahead`, unless null, as it reads from `b`.
     """
     c, c_stride, a, a_stride, a_step, b, b_step, rows, columns, depth, accumulate, ahead = code.args
     target = code.target
@@ -122,9 +99,8 @@ def _emit_strip(code: Code) -> None:
     top = Variable(code, 0)
     for tile in code.loop(0, tiles):
         left = rows - top.value
-        height = ((left > 2 * TILE_ROWS) | (left <= TILE_ROWS)).choose(
-            left.at_most(TILE_ROWS), (left + 1) >> 1
-        )
+        is_last_pair = (left > TILE_ROWS) & (left <= 2 * TILE_ROWS)
+        height = is_last_pair.choose((left + 1) >> 1, left.at_most(TILE_ROWS))
         fetched = tile * depth * ahead_step
         is_fetching = (fetched < depth * target.panel) & ahead.as_integer().differs(0)
         shapes = range(TILE_ROWS * target.tile_vectors)
