@@ -19,6 +19,19 @@ def test_encodings_and_line_ends_give_one_text(tmp_path, encoding, line_end):
 
 
 @pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("cp1251", "Сегодня хорошая погода, и мы идём гулять в парк.\n"),
+        ("cp1250", "Wczoraj poszliśmy do sklepu po chleb, masło i żółty ser.\n"),
+        ("shift_jis", "今日はいい天気ですね。公園へ散歩に行きましょう。\n"),
+    ],
+)
+def test_other_code_pages(tmp_path, encoding, text):
+    (tmp_path / "a.txt").write_bytes(text.encode(encoding))
+    assert read_text(tmp_path / "a.txt") == text
+
+
+@pytest.mark.parametrize(
     "text", ["a+b-c 1+1 +AGE- x\n", "~{ab~} hi", "# coding: latin-1\nname = 'café'\n"]
 )
 def test_utf_8_is_never_taken_for_something_else(tmp_path, text):

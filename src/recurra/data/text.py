@@ -6,20 +6,18 @@ import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 
-import charset_normalizer
+import chardet
 
 from recurra.errors import RecurraError
 
 TextSource = str | os.PathLike[str] | Iterable[str]
 """The path of a file, or its lines."""
 
-# Left to choose, the detector takes Western text for other code pages, and some ASCII for UTF-16.
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _SPACE = re.compile(r"\s")
 
 
 def read_text(source: TextSource) -> str:
-    """The text of a file in Unicode or Windows-1252, or of some lines, in standard form."""
+    """The text of a file, or of some lines, in standard form."""
     if isinstance(source, str | os.PathLike):
         name, text = os.fspath(source), _decode(Path(source))
     else:
@@ -39,14 +37,15 @@ def _decode(path: Path) -> str:
         content = path.read_bytes()
     except OSError as error:
         raise RecurraError(f"Cannot read {path}: {error.strerror}.") from error
-    match = charset_normalizer.from_bytes(
-        content, cp_isolation=_ENCODINGS, preemptive_behaviour=False
-    ).best()
-    if match is None:
-        raise RecurraError(f"{path} is not plain text. If it is text, save it as UTF-8.")
-    if "\0" in str(match):
-        raise RecurraError(f"{path} is not plain text: it holds NUL bytes.")
-    return str(match)
+    era = chardet.EncodingEra.MODERN_WEB
+    encoding = chardet.detect(content, encoding_era=era, max_bytes=len(content) or 1)["encoding"]
+    if encoding is None:
+        raise RecurraError(f"{path} is not plain text.")
+    try:
+        return content.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise RecurraError(f"{path}, line {line}: not valid {encoding}: {error.reason}.") from None
 
 
 def _join(lines: Iterable[str]) -> str:
