@@ -33,6 +33,17 @@ class Averaged(Clipped):
         return gradient / len(gradient) ** 0.5
 
 
+class Decayed(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, weight):
+        ctx.save_for_backward(weight)
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient, 0.1 * ctx.saved_tensors[0]
+
+
 def counted(cell, z):
     cell.count += 1
     return z * cell.count
@@ -41,6 +52,12 @@ def counted(cell, z):
 def logged(cell, z):
     LOG.append(z)
     return z
+
+
+def long_chain(cell, z):
+    for _ in range(400):
+        z = z.sin()
+    return z.roll(1, 1)
 
 
 def hooked(cell, z):
@@ -68,13 +85,21 @@ OBSTACLES = {
     "row products": (lambda c, z: z @ z.t() @ z, "mixes the rows"),
     "row numbers": (lambda c, z: z * torch.arange(len(z))[:, None], "arange"),
     "batch size": (lambda c, z: z / len(z), "batch size"),
+    "batch size in a literal": (lambda c, z: z / torch.tensor([len(z)]), "batch size"),
+    "batch size in a list": (lambda c, z: z * c.gain.roll([len(z)], [0]), "batch size"),
+    "parameter by batch size": (
+        lambda c, z: z * (c.gain if len(z) == 3 else c.input.bias),
+        "batch size",
+    ),
     "batch size in a gradient": (lambda c, z: Averaged.apply(z), "batch size"),
     "nonlinear parameter gradient": (lambda c, z: z * Clipped.apply(c.gain), "not linear"),
+    "decay in a gradient": (lambda c, z: Decayed.apply(z * c.gain, c.gain), "not linear"),
     "unknown operation": (
         lambda c, z: z.sort(1).values,
         "sort at .*:\\d+ is not a supported operation",
     ),
     "other precision": (lambda c, z: z.float().tanh().double(), "float32"),
+    "long chain": (long_chain, "too long a chain"),
     "counter": (counted, "side effect"),
     "log": (logged, "side effect"),
     "buffer": (lambda c, z: z + c.total.add_(1), "outlives the step"),
@@ -121,6 +146,32 @@ def test_integers_too_large_for_a_float_stay_exact():
     assert layer(torch.zeros(2, 1, 1))[1].item() == 2**24 - 1
     with pytest.warns(FallbackWarning, match="too large"):
         assert layer(torch.zeros(8, 1, 1))[1].item() == 2**24 + 5
+
+
+def test_parameters_that_only_a_plain_list_holds_get_their_gradients():
+    cell = Formula(lambda cell, x, h: cell.held[0](h)).requires_grad_(False)
+    cell.held = [nn.Linear(19, 19)]
+    with pytest.warns(FallbackWarning, match="not a parameter"):
+        Recurrent(cell)(torch.zeros(2, 3, 5))[0].sum().backward()
+    assert cell.held[0].weight.grad is not None
+
+
+def test_a_lazy_module_compiles_once_it_is_initialised():
+    cell = Formula(lambda cell, x, h: cell.drive(x, h).tanh())
+    cell.input = nn.LazyLinear(19)
+    layer, x = Recurrent(cell.double()), sequence()
+    with pytest.warns(FallbackWarning, match="lazy"):
+        expected = layer(x)
+    layer.backend = "compiled"
+    torch.testing.assert_close(layer(x), expected)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_a_scripted_module_says_so():
+    cell = Formula(lambda cell, x, h: cell.drive(x, h))
+    cell.input = torch.jit.script(cell.input)
+    with pytest.warns(FallbackWarning, match="TorchScript"):
+        Recurrent(cell)(sequence(dtype=torch.float32))
 
 
 def test_half_precision_says_so():

@@ -15,6 +15,7 @@ def _assigned(z):
     result = torch.zeros_like(z)
     result[:, :4], result[:, 5] = z[:, -4:], z[:, 0]
     result[:, 2:9] += 1
+    result[z > 0.4] = 0.25
     return result.mul_(z).clamp_(-1, 1)
 
 
@@ -36,6 +37,22 @@ ELEMENTWISE = {
     "smooth": lambda z: (
         F.gelu(z) + F.gelu(z, approximate="tanh") + F.silu(z) + F.mish(z) + F.softplus(z, 2)
     ),
+    "whole quotients": lambda z: (
+        z
+        * (z.detach() // 0.3 + (9 * z).long() // -2 + (9 * z).long().div(2, rounding_mode="trunc"))
+        / 9
+    ),
+    "running sums": lambda z: (
+        z.softmax(1).cumsum(1)
+        + torch.logaddexp(z, z * z)
+        + (z[:, None] * z[..., None]).tril().mean(1)
+    ),
+    "repairs": lambda z: (
+        z.masked_fill(z > 0.3, torch.nan).masked_fill(z < -0.3, -torch.inf).nan_to_num(0.5, 2, -2)
+        * torch.add(*torch.std_mean(z, 1, keepdim=True))
+    ),
+    # The parts have 11 and 13 columns, as the batches that a step is traced at have rows.
+    "prime parts": lambda z: z.roll(8, 1) + z.roll(6, 1),
     "hard": lambda z: (
         F.hardtanh(z) + F.relu6(z) + F.hardswish(z) + F.threshold(z, 0.1, 2) + F.softsign(z)
     ),
@@ -117,6 +134,7 @@ WITH_PARAMETERS = {
     ),
     "sliced": lambda c, x, h: c.input(x) + h[:, ::2] @ c.recurrent.weight[::2],
     "expanded": lambda c, x, h: torch.cat([c.gain[:4].expand(len(x), 4), c.drive(x, h)[:, 4:]], 1),
+    "repeated": lambda c, x, h: c.gain.repeat(len(x), 1).add_(c.drive(x, h)),
     "time constants": lambda c, x, h: h + (c.drive(x, h) - h) * torch.exp(-1 / c.gain) * c.gain[0],
     "straight through": lambda c, x, h: c.input(x) + h @ Rounded.apply(c.recurrent.weight),
     "edited copy": lambda c, x, h: c.input(x) + h @ _without_diagonal(c.recurrent.weight),
@@ -125,6 +143,19 @@ WITH_PARAMETERS = {
         c.drive(x, h) * torch.tensor([0.5] * 19, dtype=h.dtype) * (c.gain > 1)
     ),
     "read into Python": lambda c, x, h: c.drive(x, h) * c.gain[0].item(),
+    "einsum": lambda c, x, h: c.input(x) + torch.einsum("bi,ij->bj", h, c.recurrent.weight),
+    "heads": lambda c, x, h: (
+        c.input(x)
+        + F.pad(
+            torch.einsum(
+                "bhi,hij->bhj", h[:, 1:].view(-1, 3, 6), c.recurrent.weight[1:, :6].view(3, 6, 6)
+            ).flatten(1),
+            (0, 1),
+        )
+    ),
+    "reshaped in place": lambda c, x, h: (
+        c.drive(x, h) * (c.gain @ c.recurrent.weight) * c.gain.exp().mul(2).unsqueeze_(0)
+    ),
     "prelu": lambda c, x, h: F.prelu(c.drive(x, h), c.gain),
 }
 

@@ -1,9 +1,12 @@
 """Whatever a step reads may change between calls; the result must stay the reference loop's."""
 
 import dataclasses
+import enum
+import functools
 import os
 import sys
 import types
+import warnings
 
 import numpy as np
 import pytest
@@ -12,6 +15,7 @@ from engine_checks import Formula, assert_layer_matches, results_and_gradients, 
 from torch import nn
 
 from recurra import Recurrent
+from recurra.engine import scanner
 
 GAIN = 0.5
 SETTINGS = {"gains": [0.5]}
@@ -45,6 +49,25 @@ class SlottedOptions:
     gain: float = 0.5
 
 
+class OpenOptions(SlottedOptions):
+    pass
+
+
+class Table(dict):
+    gain = 0.5
+
+
+class Gain:
+    def __init__(self):
+        self.value = GAIN
+
+
+class Holder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gain = torch.tensor(0.5)
+
+
 def scaled(read):
     return Formula(lambda cell, x, h: (cell.drive(x, h) * read(cell)).tanh()).double()
 
@@ -71,6 +94,21 @@ HELD = {
     "set": (set, lambda held: 0.5 + ("a" in held), lambda cell: cell.held.add("a")),
     "object": (Options, lambda held: held.gain, lambda cell: setattr(cell.held, "gain", 0.7)),
     "slots": (SlottedOptions, lambda held: held.gain, lambda cell: setattr(cell.held, "gain", 0.7)),
+    "inherited slots": (
+        OpenOptions,
+        lambda held: held.gain,
+        lambda cell: setattr(cell.held, "gain", 0.7),
+    ),
+    "dict's attribute": (
+        Table,
+        lambda held: held.gain,
+        lambda cell: setattr(cell.held, "gain", 0.7),
+    ),
+    "as a tuple": (
+        Options,
+        lambda held: dataclasses.astuple(held)[0],
+        lambda cell: setattr(cell.held, "gain", 0.7),
+    ),
     "namespace": (
         lambda: types.SimpleNamespace(gain=0.5),
         lambda held: held.gain,
@@ -93,6 +131,26 @@ HELD = {
         lambda: torch.ones(2),
         lambda held: held.tolist()[0],
         lambda cell: cell.held.fill_(2),
+    ),
+    "tensor in a literal": (
+        lambda: torch.tensor(0.5),
+        lambda held: torch.tensor([held]),
+        lambda cell: cell.held.fill_(2),
+    ),
+    "tensor in an old literal": (
+        lambda: torch.tensor(0.5),
+        lambda held: torch.Tensor([held]),
+        lambda cell: cell.held.fill_(2),
+    ),
+    "places to split at": (
+        lambda: torch.tensor([1]),
+        lambda held: torch.ones(3).tensor_split(held)[0].sum(),
+        lambda cell: cell.held.fill_(2),
+    ),
+    "unregistered module": (
+        lambda: [Holder()],
+        lambda held: held[0].gain,
+        lambda cell: setattr(cell.held[0], "gain", torch.tensor(0.7)),
     ),
     "tensor's shape": (
         lambda: torch.ones(2),
@@ -124,6 +182,7 @@ def test_what_lies_outside_the_cell(monkeypatch):
 
     config.gain = 0.5
     assert_follows(scaled(lambda _: global_gain()), lambda _: monkeypatch.setattr(this, "GAIN", 2))
+    assert_follows(scaled(lambda _: Gain().value), lambda _: monkeypatch.setattr(this, "GAIN", 3))
     assert_follows(scaled(lambda _: SETTINGS["gains"][0]), lambda _: SETTINGS["gains"].insert(0, 2))
     assert_follows(scaled(lambda _: config.gain), lambda _: setattr(config, "gain", 0.7))
     assert_follows(
@@ -135,6 +194,75 @@ def test_what_lies_outside_the_cell(monkeypatch):
         scaled(lambda _: float(os.environ.get("TEST_GAIN", "0.5"))),
         lambda _: monkeypatch.setenv("TEST_GAIN", "0.7"),
     )
+
+
+def test_a_relative_import_within_the_step(monkeypatch):
+    monkeypatch.setitem(sys.modules, "project.config", config)
+    config.gain, scope = 0.5, {"__name__": "project.cell", "__package__": "project"}
+    exec("def read(_):\n    from .config import gain\n    return gain", scope)
+    assert_follows(scaled(scope["read"]), lambda _: setattr(config, "gain", 0.7))
+
+
+def test_a_cell_with_a_parametrization_of_its_own(monkeypatch):
+    class Gained(Formula):
+        def forward(self, x, h):
+            return super().forward(x * GAIN, h)
+
+    cell = Gained(lambda cell, x, h: (cell.drive(x, h) * cell.gain).tanh()).double()
+    nn.utils.parametrize.register_parametrization(cell, "gain", nn.ReLU())
+    assert_follows(cell, lambda _: monkeypatch.setattr(sys.modules[__name__], "GAIN", 2))
+
+
+WAYS_BACK = {
+    "closure": lambda cell: lambda: cell.gain,
+    "partial": lambda cell: functools.partial(getattr, cell, "gain"),
+    "method": lambda cell: functools.partial(cell.get_parameter, "gain"),
+}
+
+
+@pytest.mark.parametrize("name", WAYS_BACK)
+def test_a_function_that_leads_back_to_the_cell(name):
+    cell = scaled(lambda cell: cell.held[0]())
+    cell.held = [WAYS_BACK[name](cell)]
+    assert_follows(cell, CHANGES["parameter"])
+
+
+def test_a_buffer_that_is_reached_from_outside_the_cell():
+    cell = scaled(lambda _: outside.cell.mask)
+    outside, cell.mask = types.SimpleNamespace(cell=cell), torch.ones(19)
+    assert_follows(cell, lambda cell: setattr(cell, "mask", torch.rand(19)))
+
+
+def test_ordinary_python_is_traced_once(monkeypatch):
+    class Kind(enum.Enum):
+        PLAIN = 1
+
+    @dataclasses.dataclass(frozen=True)
+    class Settings:
+        kind: Kind = Kind.PLAIN
+        gains: list = dataclasses.field(default_factory=lambda: [0.5])
+
+    def read(cell):
+        if cell.held.kind is not Kind.PLAIN:
+            warnings.warn("an unusual kind", stacklevel=1)
+        return Settings().gains[0]
+
+    cell = scaled(read)
+    cell.held = Settings()
+    layer = Recurrent(cell, backend="compiled")
+    layer(sequence())
+    monkeypatch.delattr(scanner, "trace_step")
+    layer(sequence())
+
+
+def test_an_inverse_is_traced_once_and_checked_on_each_call(monkeypatch):
+    cell = scaled(lambda cell: cell.recurrent.weight.inverse()[0].tanh())
+    layer = Recurrent(cell, backend="compiled")
+    assert_layer_matches(layer, sequence())
+    monkeypatch.delattr(scanner, "trace_step")
+    cell.recurrent.weight.data.zero_()
+    with pytest.raises(torch.linalg.LinAlgError):
+        layer(sequence())
 
 
 def test_what_only_a_custom_backward_reads(monkeypatch):

@@ -5,6 +5,7 @@ push slices towards the leaves and lift concatenations towards the results, so t
 between is plain elementwise work that fuses into one loop.
 """
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate, pairwise
 from math import prod
@@ -71,10 +72,11 @@ def node(op: str, args: Iterable[Node], shape: Sequence[int], attribute: Any = N
     key = op, tuple(args), squeeze(shape), attribute
     found = _interned.get(key)
     if found is None:
-        found = _interned[key] = Node()
+        found = Node()
         found.op, found.args, found.shape, found.attribute = key
         found.recurrent = op in CARRIED or any(arg.recurrent for arg in found.args)
         found.boxes = {}
+        found = _interned.setdefault(key, found)  # only now, as another thread may be planning
     return found
 
 
@@ -149,7 +151,7 @@ def reduce(op: str, x: Node, axes: Iterable[int]) -> Node:
 
 
 def fold(op: str, terms: Sequence[Node]) -> Node:
-    return terms[0] if len(terms) == 1 else elementwise(op, fold(op, terms[:-1]), terms[-1])
+    return functools.reduce(functools.partial(elementwise, op), terms)
 
 
 def product(x: Node, weight: Weight) -> Node:

@@ -18,6 +18,8 @@ from recurra.engine.interception import bind_arguments
 
 aten = torch.ops.aten
 COMPOSITES: dict[str, Callable[..., Any]] = {}
+_MOST_HEADS = 32
+_LONGEST_CUMULATIVE_SUM = 256  # the work grows with its square
 
 
 def decompose(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -82,6 +84,12 @@ def _position(extreme: Callable[..., Any]) -> Callable[..., Any]:
     return lambda x, dim, keepdim: NotImplemented if dim is None else extreme(x, dim, keepdim)[1]
 
 
+def _triangle(keep: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return lambda x, diagonal: x.masked_fill(
+        ~keep(torch.ones(x.shape[-2:], dtype=torch.bool), diagonal), 0
+    )
+
+
 def _gate(x: Tensor) -> Tensor:
     return (x + 3).clamp(0, 6) / 6
 
@@ -127,6 +135,9 @@ COMPOSITES.update(
     var=_spread,
     std=lambda *args: _spread(*args).sqrt(),
     var_mean=lambda x, dim, *rest: (_spread(x, dim, *rest), x.mean(_axes(x, dim), rest[-1])),
+    std_mean=lambda x, dim, *rest: (_spread(x, dim, *rest).sqrt(), x.mean(_axes(x, dim), rest[-1])),
+    tril=_triangle(torch.tril),
+    triu=_triangle(torch.triu),
     max=_extreme(torch.amax),
     min=_extreme(torch.amin),
     argmax=_position(_extreme(torch.amax)),
@@ -137,6 +148,38 @@ COMPOSITES.update(
     _softmax=lambda x, dim, _: (e := (x - x.amax(dim, True)).exp()) * e.sum(dim, True).reciprocal(),
     _log_softmax=lambda x, dim, _: (z := x - x.amax(dim, True)) - z.exp().sum(dim, True).log(),
 )
+
+
+@_composite
+def _bmm(a: Tensor, b: Tensor) -> Any:
+    """A product for each head, as `einsum` makes; those for each row are a primitive."""
+    if len(a) > _MOST_HEADS:
+        return NotImplemented
+    return torch.stack([torch.mm(left, right) for left, right in zip(a, b, strict=True)])
+
+
+@_composite
+def _cumsum(x: Tensor, dim: int, dtype: Any) -> Any:
+    if dtype is not None or x.shape[dim] > _LONGEST_CUMULATIVE_SUM:
+        return NotImplemented
+    terms, positions = x.movedim(dim, -1)[..., None], torch.arange(x.shape[dim])
+    sums = torch.where(positions[:, None] <= positions, terms, 0).sum(-2)
+    return sums.movedim(-1, dim).contiguous()
+
+
+@_composite
+def _logaddexp(a: Tensor, b: Tensor) -> Tensor:
+    return a.maximum(b) + torch.where(a == b, 0, -(a - b).abs()).exp().log1p()
+
+
+@_composite
+def _nan_to_num(x: Tensor, nan: Any, highest: Any, lowest: Any) -> Any:
+    if not x.is_floating_point():
+        return NotImplemented
+    limits = torch.finfo(x.dtype)
+    result = torch.where(x == math.inf, limits.max if highest is None else highest, x)
+    result = torch.where(x == -math.inf, limits.min if lowest is None else lowest, result)
+    return torch.where(x.isnan(), nan or 0, result)
 
 
 @_composite
@@ -277,11 +320,18 @@ def _index(table: Tensor, indices: list[Tensor | None]) -> Any:
 
 
 @_composite
-def _index_put(table: Tensor, indices: list[Any], rows: Tensor, accumulate: bool) -> Any:
-    if not accumulate or len(indices) != 1 or rows.shape != (*indices[0].shape, *table.shape[1:]):
+def _index_put(x: Tensor, indices: list[Any], values: Tensor, accumulate: bool) -> Any:
+    """`x[mask] = number`, or the gradient of `table[tokens]`."""
+    index, *others = indices
+    if others:
         return NotImplemented
-    index = _from_start(indices[0], table)
-    return table + aten.embedding_dense_backward(rows, index, len(table), -1, False)
+    if index.dtype == torch.bool:
+        if accumulate or values.ndim:
+            return NotImplemented
+        return x.masked_fill(index[(..., *[None] * (x.ndim - index.ndim))], values)
+    if not accumulate or x.ndim != 2 or values.shape != (*index.shape, x.shape[1]):
+        return NotImplemented
+    return x + aten.embedding_dense_backward(values, _from_start(index, x), len(x), -1, False)
 
 
 COMPOSITES["_index_put_impl"] = lambda *args: _index_put(*args[:4])

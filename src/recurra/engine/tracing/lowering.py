@@ -20,6 +20,8 @@ from recurra.engine.tracing.recorder import Operation, Value, refusal
 _READS_VALUES = "reads values into Python, so the step's course can depend on them"
 # A custom backward may do only this to a sum over the batch, because time is summed first.
 _LINEAR = frozenset({"clone", "neg", "sum", "t", "mul", "div", "mm", "_to_copy", "masked_fill"})
+_ZEROS = "zeros", "new_zeros", "zeros_like"
+_COMPARISONS = "lt", "le", "eq", "ne"
 _SHAPE_ONLY = frozenset({"new_zeros", "new_ones", "new_full", "new_empty", "new_empty_strided"})
 
 
@@ -227,12 +229,15 @@ class Lowering:
     def _keep_outside(self, operation: Operation) -> None:
         operands = operation.operands
         summed = [operand for operand in operands if operand.root in self.summed]
+        if operation.name == "_linalg_check_errors" and not operation.backward:
+            self.outside.append(operation)  # it can raise, but cannot steer the step
+            return
         if not any(operation.results):
             if summed:
                 raise CompileError(_READS_VALUES)
             self.reads_parameters |= bool(operands)
             return
-        if summed and operation.handwritten and not _is_linear(operation, summed):
+        if summed and not self._is_linear(operation, summed):
             raise CompileError("is not linear in a gradient that is summed over time")
         if operation.mutates and any(
             isinstance(value, Value) and value.root is operands[0].root for value in self.shared
@@ -247,19 +252,18 @@ class Lowering:
             self.summed.update(result.root for result in operation.results if result)
         self.outside.append(operation)
 
-
-_COMPARISONS = "lt", "le", "eq", "ne"
-
-
-def _is_linear(operation: Operation, summed: list[Value]) -> bool:
-    operands = operation.operands
-    if operation.name in ("add", "sub", "add_"):
-        return len(summed) == 2
-    if operation.name == "div" and operands[0] is not summed[0]:
-        return False
-    if operation.name == "masked_fill" and operation.args[2] != 0:
-        return False
-    return len(summed) == 1 and (operation.name in _LINEAR or operation.op.is_view)
+    def _is_linear(self, operation: Operation, summed: list[Value]) -> bool:
+        operands = operation.operands
+        if operation.name in ("add", "sub", "add_"):  # autograd also adds up what others wrote
+            zeros = [made.results[0] for made in self.outside if made.name in _ZEROS]
+            return sum(x in summed or x in zeros for x in operands) == 2
+        if not operation.handwritten:
+            return True
+        if operation.name == "div" and operands[0] is not summed[0]:
+            return False
+        if operation.name == "masked_fill" and operation.args[2] != 0:
+            return False
+        return len(summed) == 1 and (operation.name in _LINEAR or operation.op.is_view)
 
 
 def _memory_order(root: Value) -> list[int]:
@@ -277,3 +281,5 @@ def _blamed_on(what: str, location: str) -> Iterator[None]:
         yield
     except CompileError as error:
         raise refusal(what, location, str(error)) from None
+    except RecursionError:
+        raise refusal(what, location, "ends too long a chain of operations") from None

@@ -60,12 +60,25 @@ def _remainder(x: Node, y: Node) -> Node:
     return apply("where", apply("mul", opposed, is_true(rest)), apply("add", rest, y), rest)
 
 
+def _divide(lowering: "Lowering", result: "Value", a: Any, b: Any, rounding: Any = None) -> Node:
+    x, y = lowering.operand(a, result), lowering.operand(b, result)
+    quotient = apply("div", x, y)
+    if rounding is None:
+        return quotient
+    if rounding == "trunc" and result.dtype.is_floating_point:
+        return apply("trunc", quotient)
+    # The quotient may have been rounded up to a whole number; the remainder is exact.
+    rest = _remainder(x, y) if rounding == "floor" else apply("fmod", x, y)
+    return apply(
+        "where", is_true(y), apply("round", apply("div", apply("sub", x, rest), y)), quotient
+    )
+
+
 _UNARY = "neg abs sqrt exp expm1 log log1p tanh sigmoid sin cos tan asin acos atan sinh cosh erf"
 OPERATIONS.update({op: _same(op, 1) for op in f"{_UNARY} erfc floor ceil trunc round".split()})
+OPERATIONS.update({op: _same(op, 2) for op in ("mul", "lt", "le", "eq", "ne", "atan2", "fmod")})
 OPERATIONS.update(
-    {op: _same(op, 2) for op in ("mul", "div", "lt", "le", "eq", "ne", "atan2", "fmod")}
-)
-OPERATIONS.update(
+    div=_divide,
     where=_same("where", 3),
     maximum=_same("max", 2),
     minimum=_same("min", 2),

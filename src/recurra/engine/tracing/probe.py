@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from recurra.engine import tree
 from recurra.engine.call import Call, Tensors
@@ -37,7 +37,10 @@ def record_step(
         step_call = call.holding(given)
         recorder = Recorder(batch_size if probing else None)
         declared = given.map(recorder.declare)
-        transcript, noise = Transcript(recorder), CounterNoise(recorder.draw_uniform)
+        transcript, noise = (
+            Transcript(recorder, given.parameters),
+            CounterNoise(recorder.draw_uniform),
+        )
         with _no_side_effects(step_call.cell), recorder, noise, transcript:
             output, state = call.step(
                 step_call.cell,
@@ -90,6 +93,8 @@ def _stand_ins(
             if tensor.layout == torch.strided
             else tensor
         )
+        if isinstance(tensor, nn.Parameter):  # a step may ask
+            return nn.Parameter(dense, tensor.requires_grad)
         return dense.requires_grad_(tensor.requires_grad)
 
     return Tensors(
@@ -165,7 +170,7 @@ def _ordinary_autograd(gradients: bool) -> Iterator[None]:
 
 
 @contextmanager
-def _no_side_effects(cell: torch.nn.Module) -> Iterator[None]:
+def _no_side_effects(cell: nn.Module) -> Iterator[None]:
     before = Snapshot(cell)
     if before.impurity:
         raise CompileError(f"the step uses {before.impurity}, which must run at every step")

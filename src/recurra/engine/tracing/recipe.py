@@ -26,7 +26,9 @@ class Recipe:
         self.operations: list[Operation] = []
         for operation in reversed(operations):
             results = [result for result in operation.results if result]
-            if operation.mutates:
+            if not results:  # a check, such as that a matrix could be inverted
+                matters = True
+            elif operation.mutates:
                 matters = any(value.root is results[0].root for value in needed)
             else:
                 fresh = needed.intersection(results) - known
@@ -50,5 +52,5 @@ class Recipe:
             result = operation.op._op(*args, **kwargs)
             if isinstance(result, Tensor):
                 known[operation.results[0]] = result
-            else:
+            elif result is not None:
                 known.update(zip(operation.results, result, strict=True))

@@ -82,6 +82,15 @@ def _mutates(op: Any) -> bool:
     return op._schema.is_mutable and torch.Tag.inplace_view not in op.tags
 
 
+def _as_view(op: Any) -> Any:
+    """The form of an operation such as `squeeze_` that leaves its argument as it was."""
+    name = op.overloadpacket.__name__
+    view = getattr(getattr(torch.ops.aten, name[:-1], None), op._overloadname, None)
+    if view is None or not view.is_view:
+        raise refusal(name, user_location(), "is not a supported operation")
+    return view
+
+
 def user_location() -> str:
     """The innermost line of the user's code that is running, below the tracer."""
     frame: Any = sys._getframe(1)
@@ -168,21 +177,29 @@ class Recorder(DispatchMode):
         values = [self.value_of(tensor) for tensor in tensors]
         if _mutates(op) and (not name.endswith("_") or values[0].root in self._outside):
             raise refusal(name, user_location(), "writes to a tensor that outlives the step")
-        if name not in OPERATIONS and any(map(self._is_batched, tensors)):
-            with self:
+        if self._needs_decomposing(name, tensors, args):
+            with self, torch._C.DisableTorchFunction():  # the transcript is of the step's own calls
                 result = composites.decompose(op, args, kwargs)
             if result is not NotImplemented:
                 return result
         result = op(*args, **kwargs)
+        if torch.Tag.inplace_view in op.tags:  # the tensor now names a view of what it was
+            op, args = _as_view(op), (values[0], *args[1:])
         self.note(op, args, kwargs, result)
         return result
 
-    def _is_batched(self, tensor: Tensor) -> bool:
-        return (
-            any(size and size % self.batch_size == 0 for size in tensor.shape)
-            if self.batch_size
-            else False
-        )
+    def _needs_decomposing(self, name: str, tensors: list[Tensor], args: Any) -> bool:
+        if name == "repeat" and self._has_batch(args[1]):  # a parameter, once for each row
+            return True
+        if not any(self._has_batch(tensor.shape) for tensor in tensors):
+            return False
+        if name == "bmm":
+            return not self._has_batch(tensors[0].shape[:1])
+        return name not in OPERATIONS
+
+    def _has_batch(self, shape: Shape) -> bool:
+        prime = self.batch_size
+        return prime is not None and any(size and size % prime == 0 for size in shape)
 
     def _register(self, tensor: Tensor) -> Value:
         if tensor.layout != torch.strided:
@@ -208,21 +225,39 @@ class Transcript(TorchFunctionMode):
     """Lists the torch functions that a step calls, and catches what never reaches ATen."""
 
     _READS = frozenset({"tolist", "numpy", "__array__", "__dlpack__", "__repr__", "data_ptr"})
+    _READS |= {"__float__", "__index__"}  # as torch.Tensor([x]) calls them
+    _CONSTRUCTORS = frozenset({"tensor", "as_tensor", "asarray", "new_tensor", "new"})
     _EFFECTS = frozenset({"register_hook", "retain_grad", "backward", "grad", "__set__"})
 
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: Recorder, given: list[Tensor]) -> None:
         super().__init__()
         self.recorder = recorder
+        self._names = {id(tensor): str(number) for number, tensor in enumerate(given)}
         self.calls: list[Any] = []
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, getattr(func, "__name__", "")
         if name in self._EFFECTS:
             raise refusal(name, user_location(), "is a side effect")
-        if name in self._READS:
-            self.recorder.note(name, args[:1], {}, None)
+        if read := self._read_unseen(name, [*args, *kwargs.values()]):
+            self.recorder.note(name, read, {}, None)
         result = composites.FUNCTIONS.get(name, func)(*args, **kwargs)
         if name not in ("__get__", "size", "dim", "__len__", "numel"):
             call = name, args, list(kwargs.items()), result
-            self.calls.append(map_arguments(call, Tensor, lambda tensor: list(tensor.shape)))
+            self.calls.append(map_arguments(call, Tensor, self._outline))
         return result
+
+    def _outline(self, tensor: Tensor) -> list[Any]:
+        return [self._names.get(id(tensor), ""), *tensor.shape]
+
+    def _read_unseen(self, name: str, arguments: list[Any]) -> list[Tensor]:
+        """The tensors whose values this call reads without dispatching an operation."""
+        if name in self._CONSTRUCTORS:
+            arguments = [item for item in arguments if isinstance(item, tuple | list)]
+        elif name == "tensor_split":
+            arguments = arguments[1:]
+        elif name not in self._READS:
+            return []
+        read: list[Tensor] = []
+        map_arguments(arguments, Tensor, read.append)
+        return read

@@ -2,48 +2,63 @@
 
 import builtins
 import dis
-import enum
 import functools
 import numbers
 import random
 import sys
 from collections import deque
 from collections.abc import Iterator, Mapping
-from itertools import chain, repeat
+from itertools import chain, filterfalse, product, repeat
 from operator import attrgetter, is_
 from types import (
     BuiltinFunctionType,
     CellType,
     CodeType,
+    EllipsisType,
     FunctionType,
     MappingProxyType,
+    MemberDescriptorType,
     MethodType,
     ModuleType,
+    NoneType,
+    NotImplementedType,
 )
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.lazy import LazyModuleMixin
 
 from recurra.engine.call import PLAIN_TYPES
+from recurra.engine.errors import CompileError
 from recurra.engine.replica import tensor_slots
 
 _MISSING = object()
 _LARGEST_CONTAINER = 512
 _ATOMS = (
-    *(numbers.Number, np.generic, np.ufunc, str, bytes, range, slice, enum.Enum, CodeType),
-    *(type(None), type(...), torch.dtype, torch.device, torch.layout, torch.memory_format),
+    *(numbers.Number, np.generic, np.ufunc, str, bytes, range, slice, CodeType, NoneType),
+    *(
+        EllipsisType,
+        NotImplementedType,
+        torch.dtype,
+        torch.device,
+        torch.layout,
+        torch.memory_format,
+    ),
 )
 # Code in these packages reads nothing but its arguments.
 _PURE_PACKAGES = frozenset(
     {"torch", "numpy", "einops", "builtins", "math", "cmath", "operator", "_operator", "abc"}
     | {"functools", "_functools", "itertools", "collections", "typing", "contextlib", "dataclasses"}
+    | {"enum", "warnings", "_warnings"}
 )
 _PURE_MODULES = ("recurra.engine", "recurra.cells._expose")
 _IMPURE_MODULES = ("random", "_random", "secrets", "time", "numpy.random")
 _SIDE_EFFECTS = (builtins.print, builtins.open, builtins.input, builtins.breakpoint)
-_REFLECTION = frozenset({"getattr", "vars", "__dict__", "attrgetter", "methodcaller"})
+_REFLECTION = frozenset(
+    {"getattr", "vars", "__dict__", "attrgetter", "methodcaller", "asdict", "astuple"}
+)
 _HIDDEN_READS = frozenset({"globals", "eval", "exec", "__import__"})
 _CONSTRUCTION = frozenset({"__init__", "__new__", "__init_subclass__", "__post_init__"})
 _UNCALLED = frozenset({"__repr__", "__str__", "__getstate__", "__setstate__", "__deepcopy__"})
@@ -171,6 +186,7 @@ class _Walk:
         self._names = {"forward", "backward", "setup_context"}
         self._namespaces: list[tuple[Any, set[str]]] = []  # with the names looked up so far
         self._seen: dict[int, Any] = {}
+        self._registered = set(map(id, cell.modules()))
         self._visit(cell)
         for hooks in _STEP_HOOKS:
             self._visit(getattr(nn.modules.module, f"_global{hooks}"))
@@ -196,13 +212,20 @@ class _Walk:
     def _watch(self, owner: Any, key: Any, value: Any) -> None:
         self.places.append((owner, key))
         self._visit(value)
+        # The step may make an instance of a class that it names, though hardly of a module.
+        if isinstance(value, type) and not issubclass(value, nn.Module):
+            for kind in filterfalse(_is_pure, value.__mro__):
+                for name in sorted(_CONSTRUCTION.intersection(vars(kind))):
+                    self._watch(kind, name, vars(kind)[name])
 
     def _visit(self, value: Any) -> None:
-        if isinstance(value, _ATOMS) or value is _MISSING or id(value) in self._seen:
+        if isinstance(value, _ATOMS) or type(value) is object or id(value) in self._seen:
             return
         self._seen[id(value)] = value
         if _is_impure(value):
             self.impurity = getattr(value, "__name__", type(value).__name__)
+        elif isinstance(value, torch.ScriptFunction):  # it rewrites itself as it runs
+            self.impurity = "TorchScript"
         elif isinstance(value, Tensor):
             self.tensors += [value] if value.layout == torch.strided else []
         elif isinstance(value, nn.Module):
@@ -220,6 +243,10 @@ class _Walk:
             self._visit_object(value)
 
     def _visit_module(self, module: nn.Module) -> None:
+        if isinstance(module, torch.jit.ScriptModule):
+            raise CompileError("the cell holds a TorchScript module")
+        if isinstance(module, LazyModuleMixin) and module.has_uninitialized_params():
+            raise CompileError("the cell holds a lazy module, which its first call initialises")
         table = vars(module)
         self._visit(type(module))
         self.sized.append(table)
@@ -238,6 +265,9 @@ class _Walk:
         for name in followed.intersection(own) - tensors:
             self._watch(table, name, table[name])
         self._namespaces.append((table, followed))
+        if id(module) not in self._registered:  # a trace holds on to these very tensors
+            for owner, name in tensor_slots(module):
+                self._watch(owner, name, owner[name])
 
     def _visit_container(self, container: Any) -> None:
         if not isinstance(container, tuple | frozenset):
@@ -253,7 +283,7 @@ class _Walk:
         for item in list(container.values() if isinstance(container, dict) else container):
             self._visit(item)
         if not _is_pure(type(container)):
-            self._visit(type(container))
+            self._visit((type(container), getattr(container, "__dict__", None)))
 
     def _visit_function(self, function: FunctionType) -> None:
         self._visit(getattr(function, "__wrapped__", None))
@@ -266,7 +296,9 @@ class _Walk:
         self.functions.append(function)
         self._namespaces.append((vars(function), set()))
         self._visit((function.__defaults__, function.__kwdefaults__))
-        self._visit(tuple(sys.modules.get(name) for name in imports))
+        package = (function.__globals__.get("__package__") or "").split(".")
+        for depth, name in product(range(len(package) + 1), imports):  # any may be relative
+            self._visit(sys.modules.get(".".join([*package[:depth], name]).strip(".")))
         for name in sorted(globals_):
             value = function.__globals__.get(name, getattr(builtins, name, None))
             self._watch(function.__globals__, name, value)
@@ -280,6 +312,8 @@ class _Walk:
     def _visit_class(self, kind: type) -> None:
         if _is_pure(kind):
             self.places += [(kind, "forward")] if "forward" in vars(kind) else []
+            # A parametrization puts a class of PyTorch's in front of the user's.
+            self._visit(tuple(filterfalse(_is_pure, kind.__mro__)))
             return
         self._names.update(name for name in vars(kind) if _is_operator(name, vars(kind)[name]))
         self.sized.append(vars(kind))
@@ -293,6 +327,8 @@ class _Walk:
             self._visit(value.fget)
         elif isinstance(value, functools.partial):
             self._visit((value.func, value.args, value.keywords))
+        elif isinstance(value, MemberDescriptorType):  # a slot, though there may be a dict too
+            self.opaque = True
         elif isinstance(value, BuiltinFunctionType):
             self.opaque |= not _is_pure(value)
             self._visit(None if isinstance(value.__self__, ModuleType) else value.__self__)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
+from math import prod
 from typing import Any
 
 import torch
@@ -15,9 +16,11 @@ from recurra.engine.graph import Node, Shape, StepGraph, Total
 from recurra.engine.tracing.lowering import Lowering
 from recurra.engine.tracing.probe import Recording, record_step
 from recurra.engine.tracing.recipe import Known, Recipe
-from recurra.engine.tracing.recorder import Value, refusal
+from recurra.engine.tracing.recorder import Value, map_arguments, refusal
 
 FLOAT_TYPES = torch.float32, torch.float64
+_MOST_REFUSALS = 3
+_LARGEST_LITERAL = 4096
 _BATCH_DEPENDENT = "the step depends on the batch size, or differs from one run to the next"
 
 
@@ -105,16 +108,15 @@ class Trace:
         return Recipe(self._outside, [*self._fixed, *self._parameters, *self._totals], wanted)
 
     def _outline(self) -> list[Any]:
-        def spelt(argument: Any) -> Any:
-            if isinstance(argument, Value) and argument in self._fixed and not argument.shape:
-                return repr(self._fixed[argument].item())
-            return argument.shape if isinstance(argument, Value) else repr(argument)
+        def spelt(value: Value) -> Any:
+            is_literal = value in self._fixed and prod(value.shape) <= _LARGEST_LITERAL
+            return self._fixed[value].tolist() if is_literal else value.shape
 
         steps = [
-            (operation.op, [spelt(x) for x in operation.args if not isinstance(x, list)])
-            for operation in self._outside
+            (operation.op, operation.args, list(operation.kwargs.items()))
+            for operation in self._recipe([*self.shared, *self._gradients]).operations
         ]
-        return [self.output_structure, [spelt(value) for value in self.shared], steps]
+        return [self.output_structure, repr(map_arguments([self.shared, steps], Value, spelt))]
 
 
 def trace_step(
@@ -126,14 +128,27 @@ def trace_step(
     """
     dtype, batch_size = _working_type(tensors), call.timeline.batch_size
     actual = record_step(call, tensors, batch_size, probing=False, gradients=gradients)
-    traces = (
-        Trace(record_step(call, tensors, prime, probing=True, gradients=gradients), prime, dtype)
-        for prime in _unused_primes(actual)
-    )
+
+    def probe() -> Iterator[Trace]:
+        # A refusal may be the prime's fault: the size can turn up within a composite operation.
+        refusals: list[CompileError] = []
+        for prime in _unused_primes(actual):
+            try:
+                recording = record_step(call, tensors, prime, probing=True, gradients=gradients)
+                yield Trace(recording, prime, dtype)
+            except CompileError as error:
+                refusals.append(error)
+                if error.__cause__ or len(refusals) == _MOST_REFUSALS:
+                    raise
+
+    traces = probe()
     trace = next(traces)
     if not any(map(trace.matches, earlier)) and not trace.matches(next(traces)):
         raise CompileError(_BATCH_DEPENDENT)
     trace.check_batch_size(actual, batch_size)
+    # A slot's tensor that the step reached around the replica may be replaced unnoticed.
+    held = set(map(id, tensors.parameters))
+    trace.reads_parameters |= not held.isdisjoint(map(id, actual.recorder.foreign.values()))
     return trace
 
 
