@@ -216,3 +216,31 @@ def test_recomputation_repeats_the_noise(reentrant):
         run_layer().square().sum().backward()
         found.append(x.grad)
     torch.testing.assert_close(*found)
+
+
+def test_a_refusal_at_one_batch_size_leaves_the_others_compiled():
+    cell = Formula(lambda cell, x, h: cell.drive(x, h)[:, None].squeeze().view(-1, 19)).double()
+    layer = Recurrent(cell, backend="compiled")
+    with pytest.raises(CompileError, match="batch size"):
+        layer(sequence(batch_size=1))
+    assert layer(sequence(batch_size=3))[0].shape == (6, 3, 19)
+
+
+def test_a_kernel_that_gives_up_hands_its_noise_to_the_loop():
+    def step(cell, x, h):
+        return torch.randn_like(h) + (cell.drive(x, h).detach() * 1e17).long() * 0
+
+    cell, x = Formula(step).double(), sequence()
+    expected = results_and_gradients(Recurrent(cell, backend="reference"), x)
+    with pytest.warns(FallbackWarning, match="too large"):
+        torch.testing.assert_close(results_and_gradients(Recurrent(cell), x), expected)
+
+
+def test_a_step_that_raises_only_when_traced_is_traced_once(monkeypatch):
+    cell = Formula(lambda cell, x, h: cell.drive(x, h) * cell.row_mask).double()
+    cell.row_mask = torch.ones(3, 19)
+    layer, x = Recurrent(cell), sequence(batch_size=3)
+    with pytest.warns(FallbackWarning, match="when traced"):
+        expected = layer(x)
+    monkeypatch.setattr("recurra.engine.scanner.trace_step", None)
+    torch.testing.assert_close(layer(x), expected)

@@ -6,15 +6,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from recurra.engine import noise, tree
+from recurra.engine import tree
 from recurra.engine.call import PLAIN_TYPES, Tensors, Timeline
 from recurra.engine.program import Program
 from recurra.engine.reference import is_transformed, run_reference
 
 
-def run_program(program: Program, tensors: Tensors[Tensor], timeline: Timeline) -> Sequence[Tensor]:
+def run_program(
+    program: Program, tensors: Tensors[Tensor], timeline: Timeline, keys: Tensor | None
+) -> Sequence[Tensor]:
     """The outputs, then the final states."""
-    keys = noise.draw_keys(timeline.steps) if program.trace.noisy else None
     if program.trace.differentiable:
         return _Scan.apply(program, timeline, keys, *tensors.all())
     return program.forward(tensors, timeline, keys)[0]

@@ -15,13 +15,13 @@ from recurra.engine.tree import Tree
 Advance = Callable[[Tree, Tree], tuple[Tree, Tree] | None]
 
 
-def freeze_reference(call: Call) -> Advance:
+def freeze_reference(call: Call, keys: Tensor | None = None) -> Advance:
     def advance(x: Tree, state: Tree) -> tuple[Tree, Tree] | None:
         inputs = tree.map_tensors(lambda tensor: tensor[None], x)
         if _outline((inputs, state)) != _outline((call.inputs, call.state)):
             return None
         with torch.no_grad():
-            outputs, state = run_reference(call._replace(inputs=inputs, state=state))
+            outputs, state = run_reference(call._replace(inputs=inputs, state=state), keys)
         return tree.map_tensors(lambda tensor: tensor[0].detach(), outputs), state
 
     return advance
@@ -56,12 +56,13 @@ def freeze_program(program: Program, call: Call, tensors: Tensors[Tensor]) -> Ad
             if kind is not dtype or not tensor.is_contiguous() or tensor.is_neg():
                 given[position] = tensor.detach().to(dtype).resolve_neg().contiguous()
         results = list(map(empty_like, blanks))
-        run(given + results, noise.draw_keys(1) if noisy else None)
+        keys = noise.draw_keys(1) if noisy else None
+        run(given + results, keys)
         if needs_checking:
             try:
                 results = program.checked(results[:count], results[count:])
             except CompileError:
-                return freeze_reference(call)(x, state)
+                return freeze_reference(call, keys)(x, state)
         return unflatten(result_structure, results)
 
     return advance

@@ -4,13 +4,13 @@ import os
 import threading
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from recurra.engine import tree
+from recurra.engine import noise, tree
 from recurra.engine.autograd import run_program
 from recurra.engine.call import PLAIN_TYPES, Call, Tensors
 from recurra.engine.errors import CompileError, FallbackWarning
@@ -33,21 +33,30 @@ if hasattr(os, "register_at_fork"):  # a child must not inherit a half-made trac
     )
 
 
+class _Refusal(NamedTuple):
+    reason: str
+    step_raised: bool  # perhaps a mistake in the call, which the loop will show better
+
+    @classmethod
+    def of(cls, error: CompileError) -> "_Refusal":
+        return cls(str(error), error.__cause__ is not None)
+
+
+class _Found(NamedTuple):
+    program: Program
+    tensors: Tensors[Tensor]
+    state_structure: tree.Structure
+
+
 @dataclass
 class _Entry:
-    """What tracing found, for as long as the snapshot holds: a program, or why there is none."""
+    """What tracing found for each batch size, for as long as the snapshot holds."""
 
     cell: nn.Module
     snapshot: Snapshot
-    verdicts: dict[int, Program | str]  # by batch size
+    verdicts: dict[int, Program | _Refusal] = field(default_factory=dict)
     program: Program | None = None
-    gradients: bool = False
-
-    @property
-    def is_lasting(self) -> bool:
-        if self.program is None:
-            return True
-        return not (self.snapshot.opaque or self.program.trace.reads_parameters)
+    is_lasting: bool = True
 
 
 class Scanner:
@@ -70,18 +79,17 @@ class Scanner:
     def _scan(self, call: Call, backend: Backend) -> tuple[Tree, Tree]:
         if backend == "reference" or not (call.timeline.steps and call.timeline.batch_size):
             return run_reference(call)
+        found = self._find(call)
+        if not isinstance(found, _Found):
+            return self._fall_back(call, backend, found)
+        program, tensors, state_structure = found
+        keys = noise.draw_keys(call.timeline.steps) if program.trace.noisy else None
         try:
-            found = self._find(call)
-            if found is None:
-                return run_reference(call)
-            program, tensors, state_structure = found
-            results = iter(run_program(program, tensors, call.timeline))
+            results = iter(run_program(program, tensors, call.timeline, keys))
         except CompileError as error:
-            obstacle = error
-        else:
-            outputs = tree.unflatten(program.trace.output_structure, results)
-            return outputs, tree.unflatten(state_structure, results)
-        return self._fall_back(call, backend, obstacle)
+            return self._fall_back(call, backend, _Refusal.of(error), keys)
+        outputs = tree.unflatten(program.trace.output_structure, results)
+        return outputs, tree.unflatten(state_structure, results)
 
     def freeze(self, call: Call, backend: Backend) -> Advance:
         """A function (x, state) -> (output, state) for one step, with no gradients.
@@ -92,30 +100,30 @@ class Scanner:
         if backend == "reference" or not call.timeline.batch_size:
             return freeze_reference(call)
         with torch.no_grad():
-            try:
-                found = self._find(call)
-            except CompileError as error:
-                obstacle = error
-            else:
-                return freeze_program(found[0], call, found[1]) if found else freeze_reference(call)
+            found = self._find(call)
+            if isinstance(found, _Found):
+                return freeze_program(found.program, call, found.tensors)
             with torch.random.fork_rng(devices=[]):
-                self._fall_back(call, backend, obstacle)
+                self._fall_back(call, backend, found)
         return freeze_reference(call)
 
-    def _fall_back(self, call: Call, backend: Backend, obstacle: CompileError) -> tuple[Tree, Tree]:
-        if backend == "compiled" and obstacle.__cause__ is None:
-            raise obstacle
-        result = run_reference(call)  # a step that is simply wrong raises its own error here
-        if backend == "compiled":
-            raise obstacle
-        if str(obstacle) not in self._warned:
-            self._warned.add(str(obstacle))
-            message = f"{type(call.cell).__name__} runs on the slow reference loop: {obstacle}"
+    def _fall_back(
+        self, call: Call, backend: Backend, refusal: _Refusal | None, keys: Tensor | None = None
+    ) -> tuple[Tree, Tree]:
+        if refusal and backend == "compiled":
+            if refusal.step_raised:
+                run_reference(call)  # a step that is simply wrong raises its own error here
+            raise CompileError(refusal.reason)
+        result = run_reference(call, keys)
+        if refusal and refusal.reason not in self._warned:
+            self._warned.add(refusal.reason)
+            name = type(call.cell).__name__
+            message = f"{name} runs on the slow reference loop: {refusal.reason}"
             warnings.warn(message, FallbackWarning, stacklevel=2)
         return result
 
-    def _find(self, call: Call) -> tuple[Program, Tensors[Tensor], tree.Structure] | None:
-        """The program for a call with its tensors, or None inside a transform such as vmap."""
+    def _find(self, call: Call) -> _Found | _Refusal | None:
+        """The call's program, or why there is none; None inside a transform such as vmap."""
         if is_transformed():
             return None
         inputs, input_structure = tree.flatten(call.inputs)
@@ -123,9 +131,9 @@ class Scanner:
         contexts, context_structure = tree.flatten(call.context)
         weights, weight_structure = tree.flatten(call.weights)
         timeline = call.timeline
+        structures = input_structure, state_structure, context_structure, weight_structure
         key = (
-            (call.step, input_structure, state_structure, context_structure, weight_structure),
-            (torch.is_grad_enabled(), torch.get_default_dtype()),
+            (call.step, structures, torch.is_grad_enabled(), torch.get_default_dtype()),
             _describe_rows("input", inputs, timeline.leading_shape()),
             _describe_rows("state or context", states + contexts, (timeline.batch_size,)),
             *describe(weights),
@@ -133,31 +141,33 @@ class Scanner:
         try:
             entries = self._entries[key]
         except (KeyError, TypeError):
-            entries = self._add_kind_of_call(key, key[0][1:])
-        entry = None
-        for known in entries:
-            if known.cell is call.cell and known.is_lasting and known.snapshot.holds():
-                entry = known
+            if refusal := _refuse_objects(structures):
+                return refusal
+            if len(self._entries) >= _MOST_KINDS_OF_CALL:
+                self._entries = {}
+            entries = self._entries.setdefault(key, [])
+        for entry in entries:
+            if entry.cell is call.cell and entry.is_lasting and entry.snapshot.holds():
                 break
-        snapshot = entry.snapshot if entry else Snapshot(call.cell)
-        tensors = Tensors(inputs, states, contexts, weights + snapshot.tensors())
-        if entry is None:
-            entry = _trace(call, tensors, snapshot, entries)
+        else:
+            try:
+                entry = _Entry(call.cell, Snapshot(call.cell))
+            except CompileError as error:
+                return _Refusal.of(error)
             entries[:] = [entry, *entries[: _MOST_ENTRIES - 1]]
-        verdict = entry.verdicts.get(timeline.batch_size) or _judge_batch_size(entry, call, tensors)
-        if isinstance(verdict, str):
-            raise CompileError(verdict)
-        return verdict, tensors, state_structure
+        tensors = Tensors(inputs, states, contexts, weights + entry.snapshot.tensors())
+        verdict = entry.verdicts.get(timeline.batch_size) or _judge(entry, call, tensors, entries)
+        return (
+            _Found(verdict, tensors, state_structure) if isinstance(verdict, Program) else verdict
+        )
 
-    def _add_kind_of_call(self, key: Any, structures: Sequence[tree.Structure]) -> list[_Entry]:
-        for value in (value for structure in structures for value in tree.others(structure)):
-            if not isinstance(value, int | float | str | None):  # it could change unseen
-                raise CompileError(
-                    f"an argument of type {type(value).__name__} is not a tensor"
-                ) from None
-        if len(self._entries) >= _MOST_KINDS_OF_CALL:
-            self._entries = {}
-        return self._entries.setdefault(key, [])
+
+def _refuse_objects(structures: Sequence[tree.Structure]) -> _Refusal | None:
+    """An object among the arguments could change unseen."""
+    for value in (value for structure in structures for value in tree.others(structure)):
+        if not isinstance(value, int | float | str | None):
+            return _Refusal(f"an argument of type {type(value).__name__} is not a tensor", False)
+    return None
 
 
 def _describe_rows(what: str, tensors: list[Tensor], leading: tuple[int, ...]) -> tuple[Any, ...]:
@@ -172,37 +182,26 @@ def _describe_rows(what: str, tensors: list[Tensor], leading: tuple[int, ...]) -
     return facts
 
 
-def _trace(
-    call: Call, tensors: Tensors[Tensor], snapshot: Snapshot, earlier: list[_Entry]
-) -> _Entry:
-    gradients = torch.is_grad_enabled() and (
-        snapshot.reaches_gradients or any(tensor.requires_grad for tensor in tensors.all())
-    )
-    batch_size = call.timeline.batch_size
+def _judge(
+    entry: _Entry, call: Call, tensors: Tensors[Tensor], entries: list[_Entry]
+) -> Program | _Refusal:
+    """Trace the step or, if that is done, check that it takes that course at this batch size."""
+    batch_size, snapshot = call.timeline.batch_size, entry.snapshot
+    tracked = snapshot.reaches_gradients or any(tensor.requires_grad for tensor in tensors.all())
+    gradients = tracked and torch.is_grad_enabled()
     with _tracing:
         try:
-            trace = trace_step(
-                call, tensors, gradients, [e.program.trace for e in earlier if e.program]
-            )
-        except CompileError as error:
-            if error.__cause__:  # perhaps a mistake in the call, which is not worth remembering
-                raise
-            return _Entry(call.cell, snapshot, {batch_size: str(error)})
-        program = Program(trace, call, tensors)
-    return _Entry(call.cell, snapshot, {batch_size: program}, program, gradients)
-
-
-def _judge_batch_size(entry: _Entry, call: Call, tensors: Tensors[Tensor]) -> Program | str:
-    batch_size = call.timeline.batch_size
-    if entry.program is None:
-        return next(iter(entry.verdicts.values()))
-    with _tracing:
-        try:
-            recording = record_step(
-                call, tensors, batch_size, probing=False, gradients=entry.gradients
-            )
-            entry.program.trace.check_batch_size(recording, batch_size)
+            if entry.program is None:
+                earlier = [other.program.trace for other in entries if other.program]
+                trace = trace_step(call, tensors, gradients, earlier)
+                entry.is_lasting = not (snapshot.opaque or trace.reads_parameters)
+                entry.program = Program(trace, call, tensors)
+            else:
+                recording = record_step(
+                    call, tensors, batch_size, probing=False, gradients=gradients
+                )
+                entry.program.trace.check_batch_size(recording, batch_size)
             entry.verdicts[batch_size] = entry.program
         except CompileError as error:
-            entry.verdicts[batch_size] = str(error)
+            entry.verdicts[batch_size] = _Refusal.of(error)
     return entry.verdicts[batch_size]

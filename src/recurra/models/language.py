@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from recurra.models.losses import ReadoutLoss
 from recurra.models.stacking import CellFactory, stack_cells
 
 
@@ -27,6 +28,7 @@ class LanguageNetwork(nn.Module):
         self.stack, features = stack_cells(cell, embedding_size, units, layers, dropout)
         self.dropout = nn.Dropout(dropout)
         self.readout = nn.Linear(features, vocabulary_size)
+        self.readout_loss = ReadoutLoss()
 
     def features(
         self, tokens: Tensor, state: Any = None, lengths: Tensor | None = None

@@ -5,7 +5,6 @@ from typing import Any
 COMMON: dict[str, Any] = {
     "cell": "lstm",
     "layers": 1,
-    "units": 256,
     "batch_size": 32,
     "clip": 1.0,
     "holdout": 0.0,
@@ -19,14 +18,16 @@ LANGUAGE_BY_LEVEL: dict[str, dict[str, Any]] = {
     "char": {
         "sequences": "running",
         "vocabulary_size": 10_000,
+        "units": 384,
         "embedding_size": 64,
-        "dropout": 0.0,
-        "learning_rate": 1e-2,
-        "weight_decay": 0.1,
+        "dropout": 0.1,
+        "learning_rate": 7e-3,
+        "weight_decay": 0.12,
     },
     "word": {
         "sequences": "lines",
         "vocabulary_size": 20_000,
+        "units": 256,
         "embedding_size": 128,
         "dropout": 0.3,
         "learning_rate": 5e-3,
@@ -35,6 +36,7 @@ LANGUAGE_BY_LEVEL: dict[str, dict[str, Any]] = {
     "subword": {
         "sequences": "running",
         "vocabulary_size": 2_000,
+        "units": 256,
         "embedding_size": 128,
         "dropout": 0.2,
         "learning_rate": 5e-3,

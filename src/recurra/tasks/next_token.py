@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from recurra.data.batches import IGNORED, Batch, RunningText, Sentences
 from recurra.engine.tree import map_tensors
@@ -43,10 +42,7 @@ def _losses(network: LanguageNetwork, batches: Iterable[Batch]) -> Iterator[tupl
     for batch in batches:
         state = map_tensors(Tensor.detach, state) if batch.continues else None
         features, state = network.features(batch.inputs.to(device), state, batch.lengths)
-        features, targets = features.flatten(0, 1), batch.targets.flatten().to(device)
-        scored = targets != IGNORED
-        # With a large vocabulary the readout is most of the work, so padding must not reach it.
-        if not scored.all():
-            features, targets = features[scored], targets[scored]
-        logits = network.readout(features)
-        yield functional.cross_entropy(logits, targets, reduction="sum"), len(targets)
+        losses = network.readout_loss(
+            network.readout, features, batch.targets.to(device), batch.lengths
+        )
+        yield losses.sum(), int((batch.targets != IGNORED).sum())
