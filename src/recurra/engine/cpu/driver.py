@@ -185,7 +185,7 @@ class _Group:
         code, layout = self.code, self.layout
         for member in code.loop(0, self.size):
             at_last_step = (end == "final") != self.backward
-            slot = member + (self.lengths[member] & int(at_last_step)) * layout.group_rows
+            slot = member + (self.lengths[member] & int(at_last_step)) * layout.block_rows
             for number, (start, stride) in enumerate(layout.carries):
                 outside, _, row_stride = self.frame.argument(Buffer(end, number))
                 places = (

@@ -72,5 +72,5 @@ class Rows(Frame):
             first = self.first if layout.plan.scratch[number].whole_block else 0
         else:
             start, stride = layout.carries[number]
-            first = (self.parity ^ int(space == "next")) * layout.group_rows
+            first = (self.parity ^ int(space == "next")) * layout.block_rows
         return self.memory + (first * stride + start + access.offset), stride

@@ -31,7 +31,7 @@ def deal(layout: Layout, timeline: Timeline, threads: int) -> Groups:
     team = threads > 1 and _prefers_team(layout, tape_rows / max(longest, 1), threads)
     worthwhile = tape_rows * layout.row_work // _WORTH_A_TASK
     tasks = 1 if team else max(min(threads, batch_size, worthwhile), 1)
-    fewest = round_up(batch_size, layout.group_rows) // layout.group_rows
+    fewest = round_up(batch_size, layout.block_rows) // layout.block_rows
     groups = min(round_up(fewest, tasks), batch_size)
     sizes = np.full(groups, batch_size // groups)
     sizes[: batch_size % groups] += 1
@@ -58,5 +58,5 @@ def _prefers_team(layout: Layout, rows: float, threads: int) -> bool:
     """With few rows a step is bound by reading weights, so each thread should read only a share."""
     caches = layout.step_weights * layout.target.float_bytes / LEVEL_2_CACHE
     if rows < 2:
-        return caches >= 0.5
+        return caches >= 0.75
     return caches > 1.5 and rows < threads * min(caches, 24)

@@ -10,6 +10,7 @@ from recurra.engine.graph import Weight
 from recurra.engine.planning.plan import Buffer, Loop, Outer, Plan, Product, Stage
 
 T = TypeVar("T")
+_BLOCK_ROWS = 96  # enough to pay for streaming the weights, few enough to stay in the cache
 _LARGEST_BLOCK_BYTES = 16 << 20
 
 
@@ -90,17 +91,11 @@ class Layout:
         )
         """About how many multiply-adds one step of one row is worth."""
         self.streams_weights = self.packed_size * target.float_bytes > LEVEL_2_CACHE // 2
-        self.block_rows, self.group_rows = self._block_sizes()
+        row_size = 2 * sum(plan.carries) + sum(scratch.size for scratch in plan.scratch) + 1
+        fitting = _LARGEST_BLOCK_BYTES // (row_size * target.float_bytes)
+        self.block_rows = min(max(fitting, 1), _BLOCK_ROWS)
+        """The most rows in a block, and so in a group."""
         self._lay_out_task()
-
-    def _block_sizes(self) -> tuple[int, int]:
-        """Blocks stay in the cache if they can, but grow to pay for streaming large weights."""
-        plan, cache = self.plan, LEVEL_2_CACHE // self.target.float_bytes
-        block = max(sum(scratch.size for scratch in plan.scratch if scratch.whole_block), 1)
-        whole = 2 * sum(plan.carries) + sum(scratch.size for scratch in plan.scratch) + 1
-        rows = 96 if self.streams_weights else min(max(cache // 8 // block, 48), 192)
-        rows = max(min(rows, _LARGEST_BLOCK_BYTES // self.target.float_bytes // whole), 1)
-        return rows, rows if self.streams_weights else min(rows, 48)
 
     def _lay_out_task(self) -> None:
         plan, self.task_size = self.plan, 0
@@ -125,7 +120,7 @@ class Layout:
         """Rows add up here for one block, which keeps the rounding error of long sums small."""
         self.cleared_size = self.task_size
         self.carries = [
-            self._reserve(2 * self.group_rows, self._padded(size)) for size in plan.carries
+            self._reserve(2 * self.block_rows, self._padded(size)) for size in plan.carries
         ]
         # A product of several vectors a row may write its last one's padding past the row's size.
         ragged = {
@@ -133,8 +128,7 @@ class Layout:
         }
         self.scratch = [
             self._reserve(
-                self.block_rows if scratch.whole_block else self.group_rows,
-                self._padded(scratch.size + self.target.lanes * (number in ragged)),
+                self.block_rows, self._padded(scratch.size + self.target.lanes * (number in ragged))
             )
             for number, scratch in enumerate(plan.scratch)
         ]
