@@ -10,7 +10,7 @@ def test_it_equals_pytorch_s_cross_entropy():
     sources = [features.requires_grad_(), *readout.parameters()]
     targets = torch.randint(45, (5, 3))
     targets[1, 0] = -100
-    found = ReadoutLoss()(readout, features, targets, torch.tensor([5, 0, 2]))
+    found = ReadoutLoss(readout)(features, targets, torch.tensor([5, 0, 2]))
     scored = targets.clone()
     scored[:, 1] = scored[2:, 2] = -100
     expected = functional.cross_entropy(readout(features).transpose(1, 2), scored, reduction="none")

@@ -26,8 +26,8 @@ class _Scan(torch.autograd.Function):
     def forward(
         ctx: Any, program: Program, timeline: Timeline, keys: Tensor | None, *flat: Tensor
     ) -> tuple[Tensor, ...]:
-        results, tape = program.forward(program.arrangement.refill(flat), timeline, keys)
-        ctx.run = program, timeline, [tensor.shape for tensor in flat]
+        results, groups, tape = program.forward(program.arrangement.refill(flat), timeline, keys)
+        ctx.run = program, timeline, groups, [tensor.shape for tensor in flat]
         ctx.save_for_backward(keys, tape, *flat)
         ctx.set_materialize_grads(False)
         pairs = zip(results, program.trace.results, strict=True)
@@ -43,13 +43,13 @@ class _Scan(torch.autograd.Function):
 
 
 def _differentiate(ctx: Any, seeds: Sequence[Tensor | None]) -> list[Tensor | None]:
-    (program, timeline, shapes), (keys, tape, *flat) = ctx.run, ctx.saved_tensors
+    (program, timeline, groups, shapes), (keys, tape, *flat) = ctx.run, ctx.saved_tensors
     if [tensor.shape for tensor in flat] != shapes:  # assigning to .data escapes autograd's check
         raise RuntimeError("a tensor changed its shape between the forward and the backward pass")
     tensors = program.arrangement.refill(flat)
     if torch.is_grad_enabled() or is_transformed() or any(map(_is_wrapped, seeds)):
         return _differentiate_loop(program, tensors, timeline, keys, seeds)
-    return program.backward(tensors, timeline, tape, seeds)
+    return program.backward(tensors, timeline, groups, tape, seeds)
 
 
 def _is_wrapped(seed: Tensor | None) -> bool:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from recurra.engine.call import Call, Tensors, Timeline
-from recurra.engine.cpu import Kernel, new_tensor
+from recurra.engine.cpu import Groups, Kernel, new_tensor
 from recurra.engine.errors import CompileError
 from recurra.engine.graph import StepGraph, dense_strides
 from recurra.engine.planning.plan import Plan
@@ -70,12 +70,15 @@ class Program:
 
     def forward(
         self, tensors: Tensors[Tensor], timeline: Timeline, keys: Tensor | None
-    ) -> tuple[list[Tensor], Tensor | None]:
-        """The outputs followed by the final states, and the tape."""
-        operands = self.forward_operands(tensors, timeline)
-        tape = self.forward_pass.kernel(timeline, operands, keys)
+    ) -> tuple[list[Tensor], Groups, Tensor | None]:
+        """The outputs followed by the final states, and what the backward pass needs."""
+        kernel, operands = self.forward_pass.kernel, self.forward_operands(tensors, timeline)
+        groups, tape = kernel.prepare(timeline)
+        kernel(groups, operands, tape, keys)
         results = operands["output"] + operands["final"]
-        return self.checked(results, operands["sum"]) if self.needs_checking else results, tape
+        if self.needs_checking:
+            results = self.checked(results, operands["sum"])
+        return results, groups, tape
 
     def checked(self, results: Sequence[Tensor], faults: Sequence[Tensor]) -> list[Tensor]:
         """The results in their own types, if the kernel's floats could hold them."""
@@ -88,6 +91,7 @@ class Program:
         self,
         tensors: Tensors[Tensor],
         timeline: Timeline,
+        groups: Groups,
         tape: Tensor | None,
         seeds: Sequence[Tensor | None],
     ) -> list[Tensor | None]:
@@ -117,7 +121,7 @@ class Program:
             for like, carry in zip(carried, initial, strict=True)
         ]
 
-        backward.kernel(timeline, operands, None, tape)
+        backward.kernel(groups, operands, tape)
         sequences, finals = iter(operands["output"]), iter(operands["final"])
         return [
             *[next(sequences) if needed else None for needed in graph.input_grads],

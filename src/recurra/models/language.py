@@ -28,20 +28,19 @@ class LanguageNetwork(nn.Module):
         self.stack, features = stack_cells(cell, embedding_size, units, layers, dropout)
         self.dropout = nn.Dropout(dropout)
         self.readout = nn.Linear(features, vocabulary_size)
-        self.readout_loss = ReadoutLoss()
+        self.readout_loss = ReadoutLoss(nn.Sequential(self.dropout, self.readout))
 
     def features(
         self, tokens: Tensor, state: Any = None, lengths: Tensor | None = None
     ) -> tuple[Tensor, Any]:
-        """What the readout sees, for callers that need logits at only some places."""
-        outputs, state = self.stack(self.dropout(self.embedding(tokens)), state, lengths=lengths)
-        return self.dropout(outputs), state
+        """The top layer's outputs, for `readout_loss` or for logits at only some places."""
+        return self.stack(self.dropout(self.embedding(tokens)), state, lengths=lengths)
 
     def forward(
         self, tokens: Tensor, state: Any = None, lengths: Tensor | None = None
     ) -> tuple[Tensor, Any]:
         features, state = self.features(tokens, state, lengths)
-        return self.readout(features), state
+        return self.readout(self.dropout(features)), state
 
     def stream(self) -> Callable[[int, Any], tuple[Tensor, Any]]:
         """A function from one token and a state to (1, vocabulary) logits and the next state."""

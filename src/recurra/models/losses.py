@@ -1,4 +1,4 @@
-"""A linear readout and its cross-entropy as one kernel, since they can outweigh the recurrence."""
+"""A readout and its cross-entropy as one kernel, since they can outweigh the recurrence."""
 
 from typing import Any
 
@@ -11,25 +11,23 @@ from recurra.engine import Call, Scanner, Timeline
 class ReadoutLoss:
     """Gives the (time, batch) cross-entropies of `readout(features)` against `targets`.
 
-    The loss is zero at a negative target, and past a row's length, where no work is done.
+    The loss is zero at a negative target, and past a row's length, where no work is done. This is
+    not a module, so the readout's parameters stay with their owner.
     """
 
-    def __init__(self) -> None:
-        self._scanner = Scanner()
+    def __init__(self, readout: nn.Module) -> None:
+        self._readout, self._scanner = readout, Scanner()
 
-    def __call__(
-        self, readout: nn.Linear, features: Tensor, targets: Tensor, lengths: Tensor | None
-    ) -> Tensor:
+    def __call__(self, features: Tensor, targets: Tensor, lengths: Tensor | None) -> Tensor:
         steps, batch_size = targets.shape
         timeline = Timeline(steps, batch_size, None if lengths is None else tuple(lengths.tolist()))
-        return self._scanner(
-            Call(_cross_entropy, readout, (features, targets), (), timeline), "auto"
-        )[0]
+        call = Call(_cross_entropy, self._readout, (features, targets), (), timeline)
+        return self._scanner(call, "auto")[0]
 
 
-def _cross_entropy(readout: nn.Linear, x: Any, state: Any, *_: Any) -> tuple[Tensor, Any]:
+def _cross_entropy(readout: nn.Module, x: Any, state: Any, *_: Any) -> tuple[Tensor, Any]:
     features, target = x
     logits = readout(features)
-    is_target = torch.arange(readout.out_features, device=target.device) == target[:, None]
+    is_target = torch.arange(logits.shape[-1], device=target.device) == target[:, None]
     loss = logits.logsumexp(-1) - torch.where(is_target, logits, 0).sum(-1)
     return torch.where(target >= 0, loss, 0), state

@@ -42,7 +42,5 @@ def _losses(network: LanguageNetwork, batches: Iterable[Batch]) -> Iterator[tupl
     for batch in batches:
         state = map_tensors(Tensor.detach, state) if batch.continues else None
         features, state = network.features(batch.inputs.to(device), state, batch.lengths)
-        losses = network.readout_loss(
-            network.readout, features, batch.targets.to(device), batch.lengths
-        )
+        losses = network.readout_loss(features, batch.targets.to(device), batch.lengths)
         yield losses.sum(), int((batch.targets != IGNORED).sum())

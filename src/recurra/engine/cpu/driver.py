@@ -91,7 +91,10 @@ class _Group:
         self.lengths = frame.integers(header.lengths) + starts[group]
         self.longest = self.lengths[0]
         self.running = Variable(self.code, 0 if self.backward else self.size)
-        self.ranks = frame.integers(header.ranks) + starts[group]
+        # Each group has a run of the tape to itself: threads that share a stretch fight over it.
+        self.tape_row = Variable(
+            self.code, frame.integers(header.tape_starts)[group + int(self.backward)]
+        )
         self.counts = (memory + self.layout.counts.start).to(INT)
 
     def emit(self) -> None:
@@ -115,7 +118,7 @@ class _Group:
             self._add_subtotals()
             done.value += steps
         self._move_carries("final")
-        with code.when(self.frame.header.is_packed.equals(0)):
+        with code.when(self.frame.header.time_starts.equals(0)):
             self._clear_padding()
 
     def _clear_padding(self) -> None:
@@ -144,8 +147,11 @@ class _Group:
         for _ in code.repeat(has_room):
             step = self._step(done + steps.value)
             count = self.counts[steps.value] = self._count_running(step)
+            earlier = self.tape_row.value
+            self.tape_row.value += -count if self.backward else count
+            first = self.tape_row.value if self.backward else earlier
             for member in code.loop(0, count):
-                self._note_row(filled.value + member, member, step)
+                self._note_row(filled.value + member, member, step, first + member)
             steps.value += 1
             filled.value += count
         return steps.value, filled.value
@@ -164,18 +170,13 @@ class _Group:
             running.value += 1 if self.backward else -1
         return running.value
 
-    def _note_row(self, position: Value, member: Value, step: Value) -> None:
-        """The tape's order does not depend on the groups, which may differ going backward."""
+    def _note_row(self, position: Value, member: Value, step: Value, tape_row: Value) -> None:
         code, header = self.code, self.frame.header
-        time = Variable(
-            code, header.reverse.equals(0).choose(step, self.lengths[member] - 1 - step)
-        )
-        earlier = Variable(code, step * header.batch_size)
-        with code.when(header.step_starts.differs(0)):
-            starts = self.frame.integers(header.step_starts)
-            earlier.value = starts[step]
-            time.value = header.is_packed.equals(0).choose(time.value, starts[time.value])
-        place = RowPlace(time.value, self.rows[member], step, earlier.value + self.ranks[member])
+        from_end = self.lengths[member] - 1 - step
+        time = Variable(code, header.reverse.equals(0).choose(step, from_end))
+        with code.when(header.time_starts.differs(0)):
+            time.value = self.frame.integers(header.time_starts)[time.value]
+        place = RowPlace(time.value, self.rows[member], step, tape_row)
         words = (self.memory + self.layout.places.start).to(INT) + position * len(place)
         for field, value in enumerate(place):
             words[field] = value

@@ -18,6 +18,7 @@ class Groups(NamedTuple):
     words: tuple[int, ...]  # the Header's, from `threads` on
     tasks: int
     tape_rows: int
+    packed: bool
     table: NDArray[np.int64]  # what the addresses among the words point into
 
 
@@ -36,22 +37,18 @@ def deal(layout: Layout, timeline: Timeline, threads: int) -> Groups:
     sizes = np.full(groups, batch_size // groups)
     sizes[: batch_size % groups] += 1
     starts = np.concatenate([[0], sizes.cumsum()])
-    ranks = rows = np.arange(batch_size)
-    step_starts = ranks[:0]
-    if packed or tape_rows < longest * batch_size:
+    rows = np.arange(batch_size)
+    if tape_rows < longest * batch_size:
         # Dealt like cards from the longest down, so that each group gets a like share.
-        ranks = np.argsort(ranks % groups, kind="stable")
-        rows = np.argsort(-lengths, kind="stable")[ranks]
-        running = batch_size - np.bincount(lengths).cumsum()
-        step_starts = running.cumsum() - running
-    columns = starts, rows, lengths[rows], ranks
-    table = np.concatenate([*columns, step_starts], dtype=np.int64)
-    *addresses, last = accumulate(
-        (8 * len(column) for column in columns), initial=table.ctypes.data
-    )
-    settings = team or tasks > 1, tasks, team, groups, steps, batch_size, reverse, packed
-    words = *map(int, settings), *addresses, last if len(step_starts) else 0
-    return Groups(words, tasks, tape_rows, table)
+        rows = np.argsort(-lengths, kind="stable")[np.argsort(rows % groups, kind="stable")]
+    tape_starts = np.concatenate([[0], lengths[rows].cumsum()])[starts]
+    running = batch_size - np.bincount(lengths).cumsum() if packed else rows[:0]
+    columns = starts, tape_starts, rows, lengths[rows]
+    table = np.concatenate([*columns, running.cumsum() - running], dtype=np.int64)
+    *addresses, last = accumulate((8 * len(part) for part in columns), initial=table.ctypes.data)
+    settings = team or tasks > 1, tasks, team, groups, steps, reverse
+    words = *map(int, settings), *addresses, last if packed else 0
+    return Groups(words, tasks, tape_rows, packed, table)
 
 
 def _prefers_team(layout: Layout, rows: float, threads: int) -> bool:

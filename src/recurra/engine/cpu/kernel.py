@@ -12,7 +12,7 @@ from torch import Tensor
 from recurra.engine.call import Timeline
 from recurra.engine.cpu import jit, memory
 from recurra.engine.cpu.driver import ENTRY, emit_kernel
-from recurra.engine.cpu.groups import deal
+from recurra.engine.cpu.groups import Groups, deal
 from recurra.engine.cpu.host import Target, this_host, thread_count
 from recurra.engine.cpu.layout import Header, Layout
 from recurra.engine.cpu.products import EXPORTS, emit_products
@@ -50,25 +50,22 @@ class Kernel:
         self._task_bytes = layout.task_size * dtype.itemsize
         self._dtype = dtype
 
+    def prepare(self, timeline: Timeline) -> tuple[Groups, Tensor | None]:
+        """Share out the rows and allocate the tape, for a forward pass and its backward pass."""
+        groups, width = deal(self._layout, timeline, thread_count()), self._layout.tape_stride
+        return groups, memory.new_tensor((groups.tape_rows, width), self._dtype) if width else None
+
     def __call__(
-        self,
-        timeline: Timeline,
-        operands: Operands,
-        keys: Tensor | None,
-        tape: Tensor | None = None,
-    ) -> Tensor | None:
-        """Fill the outputs, finals and sums. A forward kernel returns the tape for the backward."""
-        groups = deal(self._layout, timeline, thread_count())
-        if tape is None and self._layout.tape_stride:
-            tape = memory.new_tensor((groups.tape_rows, self._layout.tape_stride), self._dtype)
-        words, alive = self._describe(operands, timeline.packed)
+        self, groups: Groups, operands: Operands, tape: Tensor | None, keys: Tensor | None = None
+    ) -> None:
+        """Fill the outputs, finals and sums."""
+        words, alive = self._describe(operands, groups.packed)
         block = memory.borrow_workspace(self._packed_bytes + groups.tasks * self._task_bytes)
         workspace = block.address + self._packed_bytes
         addresses = workspace, block.address, _address(tape), _address(keys)
         self._run(self._pack(*addresses, 1, *groups.words, *words))
         memory.give_back(block)
         del alive
-        return tape
 
     def freeze(
         self, timeline: Timeline, operands: Operands

@@ -11,7 +11,7 @@ from recurra.engine.planning.plan import Buffer, Loop, Outer, Plan, Product, Sta
 
 T = TypeVar("T")
 _BLOCK_ROWS = 96  # enough to pay for streaming the weights, few enough to stay in the cache
-_LARGEST_BLOCK_BYTES = 16 << 20
+_LARGEST_BUFFER_BYTES = 8 << 20
 
 
 class Header(NamedTuple, Generic[T]):
@@ -27,14 +27,12 @@ class Header(NamedTuple, Generic[T]):
     team: T  # 1 to share each product among threads, in a single task
     groups: T  # a group is a set of rows that go through time together, longest first
     steps: T
-    batch_size: T
     reverse: T
-    is_packed: T
     group_starts: T
+    tape_starts: T
     rows: T
     lengths: T
-    ranks: T  # each row's place in the whole batch, longest first
-    step_starts: T  # how many rows the earlier steps have; 0 if all have the whole batch
+    time_starts: T  # for packed sequences, the first row of each step; else 0
 
 
 class RowPlace(NamedTuple, Generic[T]):
@@ -73,14 +71,9 @@ class Layout:
         self.tape: list[int] = []
         self.tape_stride = 0
         for size in plan.saved:
-            self.tape_stride = round_up(
-                self.tape_stride, target.lanes if size >= target.lanes else 1
-            )
-            self.tape.append(self.tape_stride)
-            self.tape_stride += size
-        self.tape_stride = round_up(
-            self.tape_stride, target.lanes if self.tape_stride >= target.lanes else 1
-        )
+            self.tape.append(self._aligned(self.tape_stride, size))
+            self.tape_stride = self.tape[-1] + size
+        self.tape_stride = self._aligned(self.tape_stride, self.tape_stride)
 
         self.step_weights = _weight_count(plan, plan.during)
         """How many weights every step reads."""
@@ -91,10 +84,9 @@ class Layout:
         )
         """About how many multiply-adds one step of one row is worth."""
         self.streams_weights = self.packed_size * target.float_bytes > LEVEL_2_CACHE // 2
-        row_size = 2 * sum(plan.carries) + sum(scratch.size for scratch in plan.scratch) + 1
-        fitting = _LARGEST_BLOCK_BYTES // (row_size * target.float_bytes)
+        fitting = _LARGEST_BUFFER_BYTES // (plan.widest * target.float_bytes)
         self.block_rows = min(max(fitting, 1), _BLOCK_ROWS)
-        """The most rows in a block, and so in a group."""
+        """The most rows in a block, and so in a group. A backward pass reuses the groups."""
         self._lay_out_task()
 
     def _lay_out_task(self) -> None:
@@ -140,6 +132,9 @@ class Layout:
         region = Region(self.task_size, stride)
         self.task_size += round_up(rows * stride, self._line) + self._line
         return region
+
+    def _aligned(self, offset: int, size: int) -> int:
+        return round_up(offset, self.target.lanes) if size >= self.target.lanes else offset
 
     def _padded(self, size: int) -> int:
         """An odd number of cache lines, so that a column does not fall into a few cache sets."""

@@ -94,6 +94,7 @@ class Plan(NamedTuple):
     saved: tuple[int, ...]
     scratch: tuple[Scratch, ...]
     totals: tuple[Shape, ...]
+    widest: int  # the largest value in a row; alike forward and backward
     backward: bool
 
     @property

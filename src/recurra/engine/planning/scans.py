@@ -16,12 +16,13 @@ class Scan(NamedTuple):
     outputs: tuple[Node, ...]
     totals: tuple[Total, ...]
     tape: tuple[Node, ...]  # written going forward, and read as "saved" leaves going backward
+    widest: int  # the size of the largest value in either direction
     backward: bool = False
 
 
 def forward_scan(step: StepGraph) -> Scan:
     carries = tuple(zip(step.states, step.next_states, strict=True))
-    return Scan(carries, step.outputs, step.faults, _choose_tape(step))
+    return Scan(carries, step.outputs, step.faults, _choose_tape(step), _widest(step))
 
 
 def backward_scan(step: StepGraph) -> Scan:
@@ -44,7 +45,14 @@ def backward_scan(step: StepGraph) -> Scan:
     totals = tuple(
         total._replace(args=tuple(map(mapped.__getitem__, total.args))) for total in step.totals
     )
-    return Scan(tuple(carries), outputs, totals, tuple(saved.values()), backward=True)
+    return Scan(
+        tuple(carries), outputs, totals, tuple(saved.values()), _widest(step), backward=True
+    )
+
+
+def _widest(step: StepGraph) -> int:
+    nodes = graph.in_order([*step.states, *step.outputs, *step.next_states, *_gradient_roots(step)])
+    return max((node.size for node in nodes), default=1)
 
 
 def _gradient_roots(step: StepGraph) -> list[Node]:

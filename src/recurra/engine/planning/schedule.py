@@ -72,6 +72,7 @@ class _Scheduler:
             saved=tuple(node.size for node in scan.tape),
             scratch=tuple(Scratch(size, used != {DURING}) for size, used in self.scratch),
             totals=tuple(total.shape for total in scan.totals),
+            widest=scan.widest,
             backward=scan.backward,
         )
 
