@@ -119,7 +119,11 @@ class _Fused(nn.RNNBase):
         if states is None:
             return None
         # By name on each call: parametrizations and functional_call replace the attributes.
-        weights = [tuple([getattr(self, name) for name in names]) for names in self._all_weights]
+        held = self._parameters
+        weights: list[Any] = [
+            [held[name] if name in held else getattr(self, name) for name in names]
+            for names in self._all_weights
+        ]
         if weights[0][0].dtype is not x.dtype or not weights[0][0].is_cpu:
             return None
 
@@ -142,7 +146,8 @@ class _Fused(nn.RNNBase):
         count, paired = len(self._all_weights), self.mode == "LSTM"
         sizes = [self.proj_size or self.hidden_size, self.hidden_size][: 1 + paired]
         if hx is None:
-            return [tuple([x.new_zeros(batch_size, size) for size in sizes])] * count
+            zeros = {size: x.new_zeros(batch_size, size) for size in set(sizes)}
+            return [tuple([zeros[size] for size in sizes])] * count
 
         parts = hx if paired else (hx,)
         if not isinstance(parts, tuple | list | Tensor) or len(parts) != len(sizes):
