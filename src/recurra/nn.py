@@ -15,6 +15,7 @@ from torch.nn.utils.rnn import PackedSequence
 from recurra.cells.gru import reset_after_update
 from recurra.cells.lstm import lstm_update
 from recurra.engine import Backend, Call, Scanner, Step, Timeline
+from recurra.engine.call import FLOAT_TYPES
 from recurra.layers import arguments, precision
 
 __all__ = ["GRU", "LSTM", "RNN"]
@@ -103,7 +104,7 @@ class _Fused(nn.RNNBase):
         """The result, or None to leave the call to PyTorch."""
         packed = isinstance(input, PackedSequence)
         x = input.data if packed else input
-        if x.dtype not in (torch.float32, torch.float64) or not x.numel():
+        if x.dtype not in FLOAT_TYPES or not x.numel():
             return None
         if x.ndim not in ((2,) if packed else (2, 3)) or x.shape[-1] != self.input_size:
             return None

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
-from torch import Tensor, nn
+from torch import Tensor, float32, float64, nn
 
 from recurra.engine import tree
 from recurra.engine.replica import replicate
@@ -14,6 +14,8 @@ from recurra.engine.tree import Tree
 T = TypeVar("T")
 U = TypeVar("U")
 PLAIN_TYPES = Tensor, nn.Parameter
+FLOAT_TYPES = float32, float64
+"""Those that there are kernels for."""
 
 
 class Step(Protocol):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from recurra.engine import noise, tree
-from recurra.engine.call import Call, Tensors, Timeline
+from recurra.engine.call import Call, Tensors
 from recurra.engine.errors import CompileError
 from recurra.engine.program import Program
 from recurra.engine.reference import run_reference
@@ -36,7 +36,7 @@ def freeze_program(program: Program, call: Call, tensors: Tensors[Tensor]) -> Ad
     trace, dtype = program.trace, program.trace.dtype
     with torch.no_grad():
         dense = tensors.map(lambda tensor: tensor.detach().contiguous())
-        operands = program.forward_operands(dense, Timeline(1, call.timeline.batch_size))
+        operands = program.forward_operands(dense, call.timeline)
     run = program.forward_pass.kernel.freeze(call.timeline, operands)
     structure = tree.flatten((call.inputs, call.state))[1]
     expected = [(x.shape[1:], x.dtype) for x in tensors.inputs]

@@ -14,14 +14,20 @@ import torch
 from recurra.engine import graph
 from recurra.engine.errors import CompileError
 from recurra.engine.graph import Node, Shape, Total
-from recurra.engine.tracing.operations import MIXES_ROWS, OPERATIONS, is_true
+from recurra.engine.tracing.operations import (
+    COMPARISONS,
+    MIXES_ROWS,
+    OPERATIONS,
+    is_false,
+    is_true,
+    is_within,
+)
 from recurra.engine.tracing.recorder import Operation, Value, refusal
 
 _READS_VALUES = "reads values into Python, so the step's course can depend on them"
 # A custom backward may do only this to a sum over the batch, because time is summed first.
 _LINEAR = frozenset({"clone", "neg", "sum", "t", "mul", "div", "mm", "_to_copy", "masked_fill"})
 _ZEROS = "zeros", "new_zeros", "zeros_like"
-_COMPARISONS = "lt", "le", "eq", "ne"
 _SHAPE_ONLY = frozenset({"new_zeros", "new_ones", "new_full", "new_empty", "new_empty_strided"})
 
 
@@ -111,12 +117,7 @@ class Lowering:
 
     def require_range(self, x: Node, low: float, high: float) -> None:
         if not self.backward:
-            above = graph.elementwise("le", graph.constant(low, x.shape), x)
-            below = graph.elementwise("le", x, graph.constant(high, x.shape))
-            fault = graph.elementwise(
-                "eq", graph.elementwise("mul", above, below), graph.constant(0, x.shape)
-            )
-            self.faults.setdefault(x.shape, []).append(fault)
+            self.faults.setdefault(x.shape, []).append(is_false(is_within(x, low, high)))
 
     def _is_batched(self, value: Value) -> bool:
         return value.root in self._contents or self.batch_axis(value) is not None
@@ -161,7 +162,7 @@ class Lowering:
             x = graph.elementwise("trunc", x)
         # A spike made with .float() inside a float64 cell loses nothing.
         exact = x.op == "constant" or (
-            converts and (sources == {torch.bool} or x.op in _COMPARISONS)
+            converts and (sources == {torch.bool} or x.op in COMPARISONS)
         )
         self._check_type(result, x, exact)
         return x

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 Rule = Callable[..., Node | Total]
 OPERATIONS: dict[str, Rule] = {}
 MIXES_ROWS = "mixes the rows of the batch"
+COMPARISONS = "lt", "le", "eq", "ne"
 _MOST_LOOKUPS = 32
 
 
@@ -47,11 +48,17 @@ def _same(op: str, arity: int) -> Rule:
 
 
 def is_true(x: Node) -> Node:
-    return x if x.op in ("lt", "le", "eq", "ne") else apply("ne", x, graph.constant(0, x.shape))
+    return x if x.op in COMPARISONS else apply("ne", x, graph.constant(0, x.shape))
 
 
-def _is_false(x: Node) -> Node:
+def is_false(x: Node) -> Node:
     return apply("eq", x, graph.constant(0, x.shape))
+
+
+def is_within(x: Node, low: float, high: float) -> Node:
+    """False for NaN."""
+    above = apply("le", graph.constant(low, x.shape), x)
+    return apply("mul", above, apply("le", x, graph.constant(high, x.shape)))
 
 
 def _remainder(x: Node, y: Node) -> Node:
@@ -76,7 +83,7 @@ def _divide(lowering: "Lowering", result: "Value", a: Any, b: Any, rounding: Any
 
 _UNARY = "neg abs sqrt exp expm1 log log1p tanh sigmoid sin cos tan asin acos atan sinh cosh erf"
 OPERATIONS.update({op: _same(op, 1) for op in f"{_UNARY} erfc floor ceil trunc round".split()})
-OPERATIONS.update({op: _same(op, 2) for op in ("mul", "lt", "le", "eq", "ne", "atan2", "fmod")})
+OPERATIONS.update({op: _same(op, 2) for op in ("mul", *COMPARISONS, "atan2", "fmod")})
 OPERATIONS.update(
     div=_divide,
     where=_same("where", 3),
@@ -87,7 +94,7 @@ OPERATIONS.update(
     gt=_pointwise(lambda x, y: apply("lt", y, x), 2),
     ge=_pointwise(lambda x, y: apply("le", y, x), 2),
     remainder=_pointwise(_remainder, 2),
-    logical_not=_pointwise(_is_false, 1),
+    logical_not=_pointwise(is_false, 1),
     logical_and=_pointwise(lambda x, y: apply("mul", is_true(x), is_true(y)), 2),
     logical_or=_pointwise(lambda x, y: apply("max", is_true(x), is_true(y)), 2),
     logical_xor=_pointwise(lambda x, y: apply("ne", is_true(x), is_true(y)), 2),
@@ -240,10 +247,9 @@ def _picks(lowering: "Lowering", indices: "Value", count: int) -> list[Node]:
     if node.size > _MOST_LOOKUPS:
         raise CompileError(f"is supported for at most {_MOST_LOOKUPS} indices a row")
     lowering.require_range(node, 0, count - 1)
-    low, high = graph.constant(0, ()), graph.constant(count - 1, ())
     picks = [graph.view(node, position, (), ()) for position in range(node.size)]
-    inside = [apply("mul", apply("le", low, pick), apply("le", pick, high)) for pick in picks]
-    return [apply("where", ok, pick, low) for ok, pick in zip(inside, picks, strict=True)]
+    first = graph.constant(0, ())
+    return [apply("where", is_within(pick, 0, count - 1), pick, first) for pick in picks]
 
 
 @_rule("embedding")

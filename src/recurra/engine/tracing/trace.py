@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from recurra.engine import graph
-from recurra.engine.call import PLAIN_TYPES, Call, Tensors
+from recurra.engine.call import FLOAT_TYPES, PLAIN_TYPES, Call, Tensors
 from recurra.engine.errors import CompileError
 from recurra.engine.graph import Node, Shape, StepGraph, Total
 from recurra.engine.tracing.lowering import Lowering
@@ -18,7 +18,6 @@ from recurra.engine.tracing.probe import Recording, record_step
 from recurra.engine.tracing.recipe import Known, Recipe
 from recurra.engine.tracing.recorder import Value, map_arguments, refusal
 
-FLOAT_TYPES = torch.float32, torch.float64
 _MOST_REFUSALS = 3
 _LARGEST_LITERAL = 4096
 _BATCH_DEPENDENT = "the step depends on the batch size, or differs from one run to the next"
@@ -32,7 +31,7 @@ class Result:
 
 
 class Trace:
-    """Made from one recording at a prime batch size, and valid for any that `accepts` allows."""
+    """Made from a recording at a prime batch size, and valid where `check_batch_size` passes."""
 
     def __init__(self, recording: Recording, batch_size: int, dtype: torch.dtype) -> None:
         self.dtype, self.noisy = dtype, recording.noisy
