@@ -1,0 +1,1 @@
+"""A workbench for models of neural circuits: trial tasks, closed loops, plasticity and lesions."""
