@@ -4,6 +4,7 @@ from recurra.analysis.activity import UnitActivity, unit_activity
 from recurra.analysis.fixed import FixedPoints, fixed_points
 from recurra.analysis.gates import GateSaturation, gate_saturation
 from recurra.analysis.gradients import GradientFlow, gradient_flow
+from recurra.analysis.interventions import lesion, perturb
 from recurra.analysis.lyapunov import LyapunovSpectrum, lyapunov_exponents
 from recurra.analysis.runs import Run, capture
 from recurra.analysis.trajectories import Trajectories, state_trajectories
@@ -20,7 +21,9 @@ __all__ = [
     "fixed_points",
     "gate_saturation",
     "gradient_flow",
+    "lesion",
     "lyapunov_exponents",
+    "perturb",
     "state_trajectories",
     "unit_activity",
 ]

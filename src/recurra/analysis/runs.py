@@ -25,6 +25,14 @@ class Run(NamedTuple):
     options: CallOptions
 
 
+def named_layers(module: nn.Module) -> Iterator[tuple[str, Recurrent]]:
+    """Each cell's layer in `module`, under the name that `layer.record` gives its place."""
+    for path, part in module.named_modules():
+        if isinstance(part, Recurrent):
+            places = (x.removesuffix("_layer") for x in path.split(".") if x != "layers")
+            yield ".".join(places), part
+
+
 @contextmanager
 def capture(module: nn.Module, notify: Callable[[Run], None] | None = None) -> Iterator[list[Run]]:
     """Collect the calls that this thread makes of any `Recurrent` in `module`, in order.
@@ -42,12 +50,10 @@ def capture(module: nn.Module, notify: Callable[[Run], None] | None = None) -> I
             (notify or runs.append)(Run(name, layer, call.pop("x"), call))
 
     with ExitStack() as hooks:
-        for path, part in module.named_modules():
-            if isinstance(part, Recurrent):
-                name = ".".join(x.removesuffix("_layer") for x in path.split(".") if x != "layers")
-                hooks.enter_context(
-                    part.register_forward_pre_hook(partial(hook, name), with_kwargs=True)
-                )
+        for name, part in named_layers(module):
+            hooks.enter_context(
+                part.register_forward_pre_hook(partial(hook, name), with_kwargs=True)
+            )
         yield runs
 
 

@@ -78,7 +78,7 @@ class Dropping:
         # Tensors are told apart by identity, and a state may hold one tensor twice.
         state = tree.map_tensors(lambda tensor: tensor.view_as(tensor), state)
         floats = tree.floats(state)
-        with _MaskAtProducts(floats, masks) as mode:
+        with MaskAtProducts(floats, masks) as mode:
             result = self.step(cell, x, state, context, weights)
         if not mode.results:
             raise ValueError(
@@ -96,7 +96,7 @@ class _Reading(NamedTuple):
     masked: Callable[[], Tensor]
 
 
-class _MaskAtProducts(TorchFunctionMode):
+class MaskAtProducts(TorchFunctionMode):
     """Follows the state through a step, and masks what reaches a product."""
 
     def __init__(self, state: list[Tensor], masks: tuple[Tensor, ...]) -> None:
