@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from recurra import analysis, cells, learning, nn, spiking
+    from recurra import analysis, cells, learning, neuro, nn, spiking
     from recurra.cells import expose
     from recurra.engine import CompileError, FallbackWarning
     from recurra.errors import RecurraError
@@ -30,6 +30,7 @@ __all__ = [
     "expose",
     "learning",
     "load",
+    "neuro",
     "nn",
     "spiking",
     "train",
@@ -46,6 +47,7 @@ _HOMES = {
     "models.hopfield": ["Hopfield"],
     "models.reservoirs.echo_state": ["EchoStateNetwork"],
     "models.reservoirs.liquid": ["LiquidStateMachine"],
+    "neuro": [],
     "nn": [],
     "spiking": [],
     "tasks": ["load", "train"],
