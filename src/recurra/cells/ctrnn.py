@@ -31,6 +31,9 @@ class CTRNN(nn.Module):
             the others only inhibit.
         gain: The typical norm of a unit's first incoming weights. The spectral radius is about
             this, or somewhat less under Dale's law.
+        self_excitation: Added to the first weight of each unit onto itself, unless the unit is
+            inhibitory or the mask forbids it. Near 1, with a small `gain`, activity outlasts a
+            delay of many `tau` from the start (Le, Jaitly and Hinton, 2015).
     """
 
     mask: Tensor | None
@@ -51,12 +54,14 @@ class CTRNN(nn.Module):
         mask: Tensor | None = None,
         excitatory_fraction: float | None = None,
         gain: float = 0.9,
+        self_excitation: float = 0.0,
         bias: bool = True,
     ) -> None:
         super().__init__()
         require_sizes(input_size=input_size, hidden_size=hidden_size)
-        if not noise >= 0:
-            raise ValueError(f"noise must be zero or more, got {noise!r}")
+        for name, value in ("noise", noise), ("self_excitation", self_excitation):
+            if not value >= 0:
+                raise ValueError(f"{name} must be zero or more, got {value!r}")
         self.input_size, self.hidden_size = input_size, hidden_size
         self.activation = nonlinearity_named(nonlinearity)
         self.dt, self.learn_tau = dt, learn_tau
@@ -70,7 +75,9 @@ class CTRNN(nn.Module):
         self.register_buffer("mask", _connections(mask, hidden_size))
         self.register_buffer("signs", _signs(excitatory_fraction, hidden_size, nonlinearity))
         self.input = input_linear(input_size, hidden_size, bias=bias)
-        self.weight = nn.Parameter(_balanced_weights(hidden_size, self.mask, self.signs, gain))
+        weight = _balanced_weights(hidden_size, self.mask, self.signs, gain)
+        weight.diagonal().add_(self_excitation * (1 if self.signs is None else self.signs > 0))
+        self.weight = nn.Parameter(weight)
 
     @property
     def tau(self) -> Tensor:

@@ -19,6 +19,8 @@ DT, TAU, REACTION = 50, 100, 50
 PERIODS = {"fixation": 500, "sample": 500, "delay": 1000, "test": 500}
 DIRECTIONS, TUNED, PEAK, CONCENTRATION, INPUT_NOISE = 8, 24, 4.0, 2.0, 0.2
 EXCITATORY, NOISE = 0.8, 0.1
+# From random weights alone the sample fades before the test, and no gradient leads anywhere.
+SELF_EXCITATION, GAIN = 0.9, 0.1
 
 
 def tuned(direction: Tensor) -> Tensor:
@@ -52,5 +54,14 @@ TASK = neuro.TrialTask(
 
 
 def circuit(units: int = 100) -> Stack:
-    cell = CTRNN(TUNED, units, dt=DT, tau=TAU, noise=NOISE, excitatory_fraction=EXCITATORY)
+    cell = CTRNN(
+        TUNED,
+        units,
+        dt=DT,
+        tau=TAU,
+        noise=NOISE,
+        gain=GAIN,
+        self_excitation=SELF_EXCITATION,
+        excitatory_fraction=EXCITATORY,
+    )
     return Stack(Recurrent(cell), nn.Linear(units, TASK.output_size))

@@ -1,5 +1,7 @@
 """Training a network on a trial task by any learning rule, and scoring it."""
 
+import math
+import statistics
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,6 +21,9 @@ from recurra.training.progress import Progress
 from recurra.training.schedule import Recipe
 
 WARM_UP, COOL_DOWN, BETAS = 0.02, 0.3, (0.9, 0.99)
+# Unbounded rates make the loss leap now and then, and training recovers. Divergence is therefore
+# judged by the median of this many updates.
+RECENT = 100
 
 
 def train(
@@ -28,7 +33,7 @@ def train(
     *,
     updates: int = 1000,
     batch_size: int = 32,
-    learning_rate: float = 1e-2,
+    learning_rate: float = 3e-3,
     weight_decay: float = 0.0,
     clip: float = 1.0,
     loss: Loss = trial_loss,
@@ -125,9 +130,10 @@ class _Practice:
             mean, _ = self.rule.backward(
                 self.network, trials.inputs, targets, self._loss, lengths=_ragged(trials)
             )
-            self.history.append(mean.item())
+            self.history.append(last := mean.item())
+            typical = statistics.median(self.history[-RECENT:]) if math.isfinite(last) else last
             # The rule has added the gradient, so the loop is given a loss that leads nowhere.
-            yield (mean * batch_size).requires_grad_(), batch_size
+            yield torch.tensor(typical * batch_size, requires_grad=True), batch_size
 
     def _loss(self, outputs: Tensor, targets: tuple[Tensor, Tensor]) -> Tensor:
         return self.loss(_answers(outputs, self.task), targets)
