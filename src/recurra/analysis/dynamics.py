@@ -1,8 +1,9 @@
 """Any one-way layer as a map from an input and one flat state vector to the next vector."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, TypedDict
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -16,6 +17,8 @@ from recurra.layers.steps import cell_step
 
 # Below this many steps, the plain loop is done before a new kernel has compiled.
 COMPILED_FROM = 500
+
+Values = Tensor | np.ndarray | Sequence[Any]
 
 
 class CallOptions(TypedDict, total=False):
@@ -186,6 +189,13 @@ def full_lengths(lengths: Lengths, steps: int, rows: int) -> Tensor:
     if not checked.any():
         raise ValueError("there is no step to analyse: every sequence is empty")
     return checked.cpu()
+
+
+def as_array(values: Values | float) -> np.ndarray:
+    if not isinstance(values, Tensor):
+        return np.asarray(values)
+    values = values.detach().cpu().to_dense()
+    return (values.float() if values.dtype is torch.bfloat16 else values).numpy()
 
 
 def plain_copy(layer: Layer) -> Layer:
