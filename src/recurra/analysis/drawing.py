@@ -23,12 +23,18 @@ def new_figure(
     figure = require("matplotlib.figure", "Drawing").Figure(size, layout="constrained")
     figure.get_layout_engine().set(wspace=0.06)
     for place in range(charts):
-        axes = figure.add_subplot(down, across, place + 1)
+        restyle(figure.add_subplot(down, across, place + 1))
+    return figure, figure.axes
+
+
+def restyle(*charts: "Axes") -> tuple["Axes", ...]:
+    """Give charts the shared colours and a light frame, and return them."""
+    for axes in charts:
         axes.set_prop_cycle(color=COLOURS)
         axes.spines[["top", "right"]].set_visible(False)
         axes.spines[["bottom", "left"]].set_color(GREY)
         axes.tick_params(color=GREY, labelsize="small")
-    return figure, figure.axes
+    return charts
 
 
 def plain(text: str) -> str:

@@ -54,6 +54,11 @@ def give_back(block: Block) -> None:
         _idle[size].append(block)
 
 
+def release_idle() -> None:
+    """Hand the pool back to the system, as before measuring what a call needs."""
+    _idle.clear()
+
+
 def _borrow(size: int) -> Block:
     size = round_up(size, 1 << (size.bit_length() - 3))  # four sizes to each power of two
     try:
