@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn import functional as F
 from torch.nn.utils import parametrizations
 
-from recurra import Recurrent
+from recurra import CompileError, Recurrent
 
 
 def _assigned(z):
@@ -17,6 +17,24 @@ def _assigned(z):
     result[:, 2:9] += 1
     result[z > 0.4] = 0.25
     return result.mul_(z).clamp_(-1, 1)
+
+
+def _assigned_by_list(z):
+    result = z.clone()
+    result[:, [7, -1, 0]] = z[:, 2:5].sin()
+    result[:, [3, 4]] = 0.5
+    return result
+
+
+def _matrices(z, size):
+    """Their diagonal is small or zero, so a solve has to exchange rows."""
+    entries = z[:, : size * size].reshape(-1, size, size).tanh() / size
+    return entries * (z[:, :1, None] > 0) + 2 * torch.eye(size, dtype=z.dtype).roll(1, 0)
+
+
+def _filled(z, *parts):
+    """As wide as `z`, and beginning with the parts."""
+    return torch.cat([*(part.reshape(len(z), -1) for part in parts), z], 1)[:, : z.shape[1]]
 
 
 # Several to a kernel, which keeps the suite quick.
@@ -87,6 +105,28 @@ ELEMENTWISE = {
         torch.stack([z, z * z]).sum(0) + z.t().tanh().t() + torch.stack([z, -z]).relu()[1]
     ),
     "in place": _assigned,
+    "listed columns": lambda z: _filled(
+        _assigned_by_list(z),
+        z[:, [1, -2, 1]],
+        z.index_select(1, torch.tensor([4, 4, 0])),
+        z.gather(1, torch.stack([z.argmax(1), z.argmin(1)], 1)),
+    ).add(_assigned_by_list(z)),
+    "geometry": lambda z: _filled(
+        z,
+        torch.linalg.cross(z[:, :3], z[:, 3:6]),
+        torch.hypot(z[:, :2], z[:, 2:4]) * z[:, :2].isfinite(),
+        z[:, 0].deg2rad() + z[:, 1].rad2deg() / 50,
+        torch.diag_embed(z[:, :2], -1).cos()
+        @ z[:, :12].reshape(-1, 3, 4).diagonal(1, 1, 2)[..., None],
+    ),
+    "solves": lambda z: _filled(
+        z,
+        torch.linalg.solve(_matrices(z, 2), z[:, 9:11]),
+        torch.linalg.solve(_matrices(z, 3), z[:, 9:15].reshape(-1, 3, 2)),
+        torch.linalg.solve(torch.eye(2, dtype=z.dtype) + 0.2, z[:, :2].T).T,
+        _matrices(z, 2).inverse(),
+        torch.linalg.det(_matrices(z, 3)),
+    ),
     "per-row products": lambda z: torch.einsum("bi,bj,bj->bi", z, z.tanh(), z.cos()) / 9,
     "noise": lambda z: (
         z + torch.rand_like(z) * torch.randn(z.shape, dtype=z.dtype) + torch.normal(z.detach(), 0.1)
@@ -103,6 +143,31 @@ def test_operations_on_the_batch(name):
     assert_compiles_and_matches(
         Formula(lambda cell, x, h: function(cell.drive(x, h.tanh()))).double()
     )
+
+
+def test_hypot_keeps_its_extremes():
+    sides = torch.tensor([0.0, 1e-30, -3.0, 1e30, torch.inf, torch.nan])
+    x = torch.cartesian_prod(sides, sides)[None]
+    cell = Formula(lambda cell, x, h: torch.hypot(x[:, :1], x[:, 1:]), units=1)
+    with torch.no_grad():
+        found = Recurrent(cell)(x)[0]
+    torch.testing.assert_close(
+        found[..., 0], torch.hypot(*x.unbind(2)), equal_nan=True, atol=0, rtol=1e-6
+    )
+
+
+@pytest.mark.parametrize(
+    "choose",
+    [
+        lambda z: z[z[:, 0].long() * 0],
+        lambda z: z.gather(0, z.long() * 0),
+        lambda z: z.index_select(0, z[:, 0].long() * 0),
+    ],
+)
+def test_choosing_among_rows_is_refused(choose):
+    cell = Formula(lambda cell, x, h: choose(cell.drive(x, h))).double()
+    with pytest.raises(CompileError, match="mixes the rows|not a supported"):
+        Recurrent(cell, backend="compiled")(sequence())
 
 
 class Rounded(torch.autograd.Function):

@@ -15,11 +15,13 @@ from torch._decomp import decomposition_table
 from torch.nn import functional
 
 from recurra.engine.interception import bind_arguments
+from recurra.engine.tracing import matrices
 
 aten = torch.ops.aten
 COMPOSITES: dict[str, Callable[..., Any]] = {}
 _MOST_HEADS = 32
 _LONGEST_CUMULATIVE_SUM = 256  # the work grows with its square
+_MOST_COMPARISONS = 4096  # of indices with positions, in one choice along an axis
 
 
 def decompose(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -112,6 +114,9 @@ COMPOSITES.update(
     sign=lambda x: (x > 0).to(x.dtype) - (x < 0).to(x.dtype),
     sgn=torch.sign,
     isnan=lambda x: x != x,
+    isinf=lambda x: x.abs() == math.inf,
+    deg2rad=lambda x: x * (math.pi / 180),
+    rad2deg=lambda x: x * (180 / math.pi),
     heaviside=lambda x, at_zero: torch.where(x == 0, at_zero, (x > 0).to(x.dtype)),
     masked_fill=lambda x, mask, value: torch.where(mask, torch.zeros_like(x) + value, x).to(
         x.dtype
@@ -170,6 +175,38 @@ def _cumsum(x: Tensor, dim: int, dtype: Any) -> Any:
 @_composite
 def _logaddexp(a: Tensor, b: Tensor) -> Tensor:
     return a.maximum(b) + torch.where(a == b, 0, -(a - b).abs()).exp().log1p()
+
+
+@_composite
+def _hypot(a: Tensor, b: Tensor) -> Tensor:
+    """Scaled by the larger side, whose square could overflow or vanish."""
+    large, small = a.abs().maximum(b.abs()), a.abs().minimum(b.abs())
+    length = large * (1 + torch.where(small == large, 1, small / large).square()).sqrt()
+    return length.masked_fill(a.isinf() | b.isinf(), math.inf)
+
+
+@_composite
+def _linalg_cross(a: Tensor, b: Tensor, dim: int) -> Any:
+    if a.ndim != b.ndim or a.shape[dim] != 3 or b.shape[dim] != 3:
+        return NotImplemented
+    (ax, ay, az), (bx, by, bz) = a.unbind(dim), b.unbind(dim)
+    return torch.stack([ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx], dim)
+
+
+@_composite
+def _diag_embed(x: Tensor, offset: int, *axes: int) -> Any:
+    size = x.shape[-1] + abs(offset)
+    zeros = x.new_zeros(*x.shape[:-1], size, size).movedim((-2, -1), axes)
+    return _diagonal_scatter(zeros, x, offset, *axes)
+
+
+@_composite
+def _diagonal_scatter(base: Tensor, source: Tensor, offset: int, *axes: int) -> Any:
+    base = base.movedim(axes, (-2, -1))
+    before = max(-offset, 0)
+    by_row = functional.pad(source, (before, base.shape[-2] - source.shape[-1] - before))
+    on_diagonal = _positions(base, -2) + offset == _positions(base, -1)
+    return torch.where(on_diagonal, by_row[..., None], base).movedim((-2, -1), axes).contiguous()
 
 
 @_composite
@@ -313,15 +350,85 @@ def _scatter(x: Tensor, dim: int, index: Tensor, source: Any, *reduce: Any) -> A
 
 
 @_composite
+def _gather(x: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> Any:
+    if not _is_small_choice(x, dim, index) or _beside(x, dim) != _beside(index, dim):
+        return NotImplemented
+    return _picked(x, dim, _hits(index.movedim(dim, -1), x.shape[dim]))
+
+
+@_composite
+def _scatter_add(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Any:
+    fits = _is_small_choice(x, dim, index) and _beside(x, dim) == _beside(index, dim)
+    if not fits or source.shape != index.shape:
+        return NotImplemented
+    return x + _picked(source, dim, _hits(index.movedim(dim, -1), x.shape[dim]).mT)
+
+
+@_composite
+def _index_select(x: Tensor, dim: int, index: Tensor) -> Any:
+    if index.ndim != 1 or not 0 < len(index) * x.shape[dim] <= _MOST_COMPARISONS:
+        return NotImplemented
+    return _picked(x, dim, _hits(index, x.shape[dim]))
+
+
+@_composite
+def _index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: float = 1) -> Any:
+    if index.ndim != 1 or not 0 < len(index) * x.shape[dim] <= _MOST_COMPARISONS:
+        return NotImplemented
+    return x + alpha * _picked(source, dim, _hits(index, x.shape[dim]).mT)
+
+
+def _is_small_choice(x: Tensor, dim: int, index: Tensor) -> bool:
+    return x.ndim == index.ndim and 0 < x.shape[dim] * index.shape[dim] <= _MOST_COMPARISONS
+
+
+def _beside(x: Tensor, dim: int) -> list[int]:
+    return [size for axis, size in enumerate(x.shape) if axis != dim % x.ndim]
+
+
+def _hits(index: Tensor, count: int) -> Tensor:
+    """(..., indices, count): whether each index names each position."""
+    return _checked(index, count)[..., None] == torch.arange(count)
+
+
+def _picked(x: Tensor, dim: int, hits: Tensor) -> Tensor:
+    """For each row of `hits`, the sum of the elements along `dim` that it marks."""
+    terms = torch.where(hits, x.movedim(dim, -1)[..., None, :], 0)
+    return terms.sum(-1).movedim(-1, dim).to(x.dtype).contiguous()
+
+
+def _listed_columns(x: Tensor, indices: list[Tensor | None]) -> Tensor | None:
+    """The hits of `x[:, [2, 0]]`: one short list of positions, on any axis but the first."""
+    *skipped, index = indices
+    if not skipped or any(each is not None for each in skipped) or index is None:
+        return None
+    count = x.shape[len(skipped)]
+    is_list = index.ndim == 1 and index.dtype in (torch.int32, torch.int64)
+    if not is_list or not 0 < len(index) * count <= _MOST_COMPARISONS:
+        return None
+    return _hits(_from_start(index, count), count)
+
+
+@_composite
 def _index(table: Tensor, indices: list[Tensor | None]) -> Any:
+    if (hits := _listed_columns(table, indices)) is not None:
+        return _picked(table, len(indices) - 1, hits)
     if table.ndim != 2 or len(indices) != 1 or indices[0] is None or indices[0].dtype == torch.bool:
         return NotImplemented
-    return functional.embedding(_from_start(indices[0], table), table)
+    return functional.embedding(_from_start(indices[0], len(table)), table)
 
 
 @_composite
 def _index_put(x: Tensor, indices: list[Any], values: Tensor, accumulate: bool) -> Any:
-    """`x[mask] = number`, or the gradient of `table[tokens]`."""
+    """`x[:, [2, 0]] = values`, `x[mask] = number`, or the gradient of `table[tokens]`."""
+    if (hits := _listed_columns(x, indices)) is not None:
+        dim = len(indices) - 1
+        values = values.expand(*x.shape[:dim], len(hits), *x.shape[dim + 1 :])
+        if accumulate:
+            return x + _picked(values, dim, hits.mT)
+        last = hits & (hits.cumsum(0) == hits.sum(0))
+        written = hits.any(0).view_as(_positions(x, dim))
+        return torch.where(written, _picked(values, dim, last.mT), x)
     index, *others = indices
     if others:
         return NotImplemented
@@ -331,14 +438,14 @@ def _index_put(x: Tensor, indices: list[Any], values: Tensor, accumulate: bool) 
         return x.masked_fill(index[(..., *[None] * (x.ndim - index.ndim))], values)
     if not accumulate or x.ndim != 2 or values.shape != (*index.shape, x.shape[1]):
         return NotImplemented
-    return x + aten.embedding_dense_backward(values, _from_start(index, x), len(x), -1, False)
+    return x + aten.embedding_dense_backward(values, _from_start(index, len(x)), len(x), -1, False)
 
 
 COMPOSITES["_index_put_impl"] = lambda *args: _index_put(*args[:4])
 
 
-def _from_start(index: Tensor, table: Tensor) -> Tensor:
-    return torch.where(index < 0, index + len(table), index)
+def _from_start(index: Tensor, count: int) -> Tensor:
+    return torch.where(index < 0, index + count, index)
 
 
 def _checked(index: Tensor, count: int) -> Tensor:
@@ -349,8 +456,14 @@ def _checked(index: Tensor, count: int) -> Tensor:
 def _one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     if num_classes < 0:
         return functional.one_hot(tensor)
-    return (_checked(tensor, num_classes)[..., None] == torch.arange(num_classes)).long()
+    return _hits(tensor, num_classes).long()
 
 
-FUNCTIONS: dict[str, Callable[..., Any]] = {"one_hot": _one_hot, "_sparse_mm": torch.mm}
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "one_hot": _one_hot,
+    "_sparse_mm": torch.mm,
+    "linalg_solve": matrices.solve,
+    **dict.fromkeys(["linalg_inv", "inverse"], matrices.inverse),
+    **dict.fromkeys(["linalg_det", "det"], matrices.determinant),
+}
 """Torch functions that look at their arguments in C++, before any operation is dispatched."""
