@@ -1,11 +1,8 @@
 import random
-from collections import Counter
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from recurra.data.text import lines_of, read_text, split_blocks, split_end
+from recurra.data.text import lines_of, read_text
 from recurra.errors import RecurraError
 
 TEXT = "Le café est très chaud, et l'été à Paris était déjà fini.\nOù est la bibliothèque ?\n"
@@ -75,19 +72,3 @@ def test_accents_are_composed():
 
 def test_only_a_line_feed_ends_a_line():
     assert lines_of("a\x85b\n \n\nc") == ["a\x85b", "c"]
-
-
-def test_the_end_is_split_off():
-    assert split_end("abcdefghij", 0.2, whole_lines=False) == ("abcdefgh", "ij")
-    assert split_end("ab\ncd\nefgh", 0.2, whole_lines=True) == ("ab\ncd\n", "efgh")
-    with pytest.raises(RecurraError, match="too short"):
-        split_end("one line", 0.2, whole_lines=True)
-
-
-@settings(derandomize=True, deadline=None)
-@given(st.text("ab \n", min_size=40), st.integers(1, 4), st.booleans())
-def test_blocks_and_the_rest_are_the_whole_text(text, blocks, whole_lines):
-    rest, aside = split_blocks(text, len(text) // 4, blocks, whole_lines=whole_lines)
-    assert Counter(rest + aside) == Counter(text)
-    if whole_lines:
-        assert sorted(lines_of(rest) + lines_of(aside)) == sorted(lines_of(text))

@@ -1,12 +1,16 @@
+from unittest.mock import patch
+
 import numpy as np
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from recurra.data import batches as layouts
 from recurra.data.batches import IGNORED, RunningText, Sentences
 from recurra.data.tokens import END, START
 
 small = st.integers(1, 7)
+sizes = st.sampled_from([1, 9, 1000])
 
 
 @settings(derandomize=True, deadline=None)
@@ -26,9 +30,11 @@ def test_running_text_scores_every_token_once(count, rows, steps, lead, shuffled
 
 
 @settings(derandomize=True, deadline=None)
-@given(st.lists(st.lists(st.integers(3, 9), max_size=12), min_size=1), small, small)
-def test_each_sentence_comes_once_between_start_and_end(sentences, rows, steps):
-    corpus = Sentences([np.array(each, np.int32) for each in sentences], rows, steps)
+@given(st.lists(st.lists(st.integers(3, 9), max_size=12), min_size=1), small, small, sizes)
+def test_each_sentence_comes_once_between_start_and_end(sentences, rows, steps, block):
+    tokens = np.array([token for each in sentences for token in [*each, END]], np.uint8)
+    with patch.multiple(layouts, POOL_BLOCKS=2, BLOCK_TOKENS=block):
+        corpus = Sentences(tokens, rows, steps)
     batches = list(corpus.batches(np.random.default_rng(0)))
     assert len(batches) == len(corpus)
     seen = []

@@ -1,16 +1,21 @@
 """Tokens laid out as batches for next-token prediction, time first."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from recurra.data.tokens import END, START, Tokens
+from recurra.data.token_store import StoredTokens
+from recurra.data.tokens import END, START
 
 IGNORED = -100
 """The target at places that are not scored."""
+
+# Sentences are sorted and shuffled in pools of up to this many blocks of about so many tokens.
+POOL_BLOCKS, BLOCK_TOKENS = 64, 1 << 16
 
 
 class Batch(NamedTuple):
@@ -32,8 +37,10 @@ class RunningText:
     its context.
     """
 
-    def __init__(self, tokens: Tokens, opening: int, rows: int, steps: int, lead: int = 0) -> None:
-        self.tokens = np.concatenate([np.array([opening], np.int32), tokens])
+    def __init__(
+        self, tokens: StoredTokens, opening: int, rows: int, steps: int, lead: int = 0
+    ) -> None:
+        self.tokens, self.opening = tokens, opening
         self.target_count = len(tokens)
         self.steps, self.lead = steps, lead
         # Fewer rows for a short text, which would otherwise be cut into scraps.
@@ -53,44 +60,69 @@ class RunningText:
             places = times + starts
             unscored = (places >= self.target_count) | ((times < self.lead) & (starts > 0))
             places = (places + offset) % self.target_count
-            targets = np.where(unscored, IGNORED, self.tokens[places + 1])
-            yield Batch(_tensor(self.tokens[places]), _tensor(targets), None, first > 0)
+            inputs = np.where(places == 0, self.opening, _at(self.tokens, places - 1))
+            targets = np.where(unscored, IGNORED, _at(self.tokens, places))
+            yield Batch(_tensor(inputs), _tensor(targets), None, first > 0)
 
 
 class Sentences:
     """Separate sequences, each between a start and an end token, batched with others as long.
 
-    Those longer than `steps` go on in the next batch.
+    `tokens` has the end token after each. Those longer than `steps` go on in the next batch.
+    A large text is taken a pool at a time, each of blocks from all over it.
     """
 
-    def __init__(self, sentences: Sequence[Tokens], rows: int, steps: int) -> None:
-        self.sentences, self.rows, self.steps = sentences, rows, steps
-        self.lengths = np.array([len(sentence) + 1 for sentence in sentences])
-        self.target_count = int(self.lengths.sum())
+    def __init__(self, tokens: StoredTokens, rows: int, steps: int) -> None:
+        self.tokens, self.rows, self.steps = tokens, rows, steps
+        self.target_count = len(tokens)
+        edges = [0]
+        while edges[-1] < len(tokens):
+            edges.append(self._sentence_end(edges[-1] + BLOCK_TOKENS))
+        blocks = [slice(*pair) for pair in pairwise(edges)]
+        count = -(-len(blocks) // POOL_BLOCKS)
+        self.pools = [blocks[first::count] for first in range(count)]
 
     def __len__(self) -> int:
-        longest = np.sort(self.lengths)[::-1][:: self.rows]
-        return int((-(-longest // self.steps)).sum())
+        longest = (np.sort(self._read(pool)[2])[::-1][:: self.rows] for pool in self.pools)
+        return sum(int((-(-lengths // self.steps)).sum()) for lengths in longest)
 
     def batches(self, random: np.random.Generator | None = None) -> Iterator[Batch]:
         """One pass, in a new order and grouping with `random`."""
-        jitter = 0 if random is None else random.random(len(self.lengths))
-        order = np.argsort(jitter - self.lengths, kind="stable")
-        firsts = np.arange(0, len(order), self.rows)
-        for first in firsts if random is None else random.permutation(firsts):
-            yield from self._pad(order[first : first + self.rows])
+        shuffled = np.asarray if random is None else random.permutation
+        for number in shuffled(np.arange(len(self.pools))):
+            tokens, starts, lengths = self._read(self.pools[number])
+            jitter = 0 if random is None else random.random(len(lengths))
+            order = np.argsort(jitter - lengths, kind="stable")
+            for first in shuffled(np.arange(0, len(order), self.rows)):
+                members = order[first : first + self.rows]
+                yield from self._pad(tokens, starts[members], lengths[members])
 
-    def _pad(self, members: np.ndarray) -> Iterator[Batch]:
-        lengths = self.lengths[members]
-        targets = np.full((lengths.max(), len(members)), IGNORED)
-        inputs = np.full_like(targets, START)
-        for row, (member, length) in enumerate(zip(members, lengths, strict=True)):
-            inputs[1:length, row] = targets[: length - 1, row] = self.sentences[member]
-            targets[length - 1, row] = END
-        for first in range(0, len(inputs), self.steps):
-            chunk = slice(first, first + self.steps)
+    def _sentence_end(self, place: int, reach: int = 4096) -> int:
+        for start in range(place, len(self.tokens), reach):
+            if len(ends := np.flatnonzero(self.tokens[start : start + reach] == END)):
+                return start + int(ends[0]) + 1
+        return len(self.tokens)
+
+    def _read(self, pool: list[slice]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The pool's tokens, and where each sentence starts and how long it is."""
+        tokens = np.concatenate([self.tokens[block] for block in pool])
+        stops = np.flatnonzero(tokens == END) + 1
+        lengths = np.diff(stops, prepend=0)
+        return tokens, stops - lengths, lengths
+
+    def _pad(self, tokens: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> Iterator[Batch]:
+        for first in range(0, lengths.max(), self.steps):
+            times = np.arange(first, min(first + self.steps, lengths.max()))[:, None]
+            within = times < lengths
+            places = np.where(within, starts + times, 0)
+            inputs = np.where(within & (times > 0), _at(tokens, places - 1), START)
+            targets = np.where(within, _at(tokens, places), IGNORED)
             left = (lengths - first).clip(0, self.steps)
-            yield Batch(_tensor(inputs[chunk]), _tensor(targets[chunk]), _tensor(left), first > 0)
+            yield Batch(_tensor(inputs), _tensor(targets), _tensor(left), first > 0)
+
+
+def _at(tokens: StoredTokens, places: np.ndarray) -> np.ndarray:
+    return tokens[places].astype(np.int64)
 
 
 def _tensor(numbers: np.ndarray) -> Tensor:

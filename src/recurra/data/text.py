@@ -1,30 +1,47 @@
-"""Plain text: reading it, and setting parts of it aside."""
+"""Plain text: reading it, whole or piece by piece."""
 
+import codecs
+import io
 import os
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-
-import chardet
+from typing import BinaryIO
 
 from recurra.errors import RecurraError
 
 TextSource = str | os.PathLike[str] | Iterable[str]
 """The path of a file, or its lines."""
 
-_SPACE = re.compile(r"\s")
+MOST_BYTES_IN_MEMORY = 2 * 10**9
+BLOCK = 1 << 20
+"""Bytes read at once. No line of up to this many characters is ever cut."""
+
+_LAST_WORD_END = re.compile(r".*\S(?=\s)", re.DOTALL)
 
 
 def read_text(source: TextSource) -> str:
     """The text of a file, or of some lines, in standard form."""
     if isinstance(source, str | os.PathLike):
-        name, text = os.fspath(source), _decode(Path(source))
+        name = os.fspath(source)
+        with opened(Path(source), MOST_BYTES_IN_MEMORY) as file:
+            text = "".join(decode(file, name))
     else:
         name, text = "The data", _join(source)
-    if not text or text.isspace():
-        raise RecurraError(f"{name} is empty: there is no text in it.")
+    require_text([text], name)
     return standardize(text)
+
+
+def require_text(pieces: Iterable[str], name: str) -> None:
+    if is_blank(pieces):
+        raise RecurraError(f"{name} is empty: there is no text in it.")
+
+
+def is_blank(pieces: Iterable[str]) -> bool:
+    return all(not piece or piece.isspace() for piece in pieces)
 
 
 def standardize(text: str) -> str:
@@ -32,20 +49,84 @@ def standardize(text: str) -> str:
     return unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n"))
 
 
-def _decode(path: Path) -> str:
+def lines_of(text: str) -> list[str]:
+    """The lines that are not blank. Unlike in `str.splitlines`, only "\\n" ends one."""
+    return [line for line in text.split("\n") if line.strip()]
+
+
+@contextmanager
+def opened(path: Path, most_bytes: int) -> Iterator[BinaryIO]:
+    """A file that can be read more than once. A pipe is copied into memory."""
     try:
-        content = path.read_bytes()
+        with path.open("rb") as file:
+            if path.is_file():
+                _require_size(path, path.stat().st_size, most_bytes)
+                yield file
+                return
+            copy = io.BytesIO()
+            for block in _blocks(file):
+                copy.write(block)
+                _require_size(path, copy.tell(), MOST_BYTES_IN_MEMORY)
+            yield copy
     except OSError as error:
         raise RecurraError(f"Cannot read {path}: {error.strerror}.") from error
-    era = chardet.EncodingEra.MODERN_WEB
-    encoding = chardet.detect(content, encoding_era=era, max_bytes=len(content) or 1)["encoding"]
-    if encoding is None:
-        raise RecurraError(f"{path} is not plain text.")
+
+
+def decode(file: BinaryIO, name: str, encoding: str | None = None) -> Iterator[str]:
+    """The text of `file`, a block at a time, with "\\n" for every line end."""
+    encoding = encoding or detect_encoding(file, name)
+    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
+    file.seek(0)
     try:
-        return content.decode(encoding)
+        for block in _blocks(file):
+            yield decoder.decode(block)
+        yield decoder.decode(b"", final=True)
     except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise RecurraError(f"{path}, line {line}: not valid {encoding}: {error.reason}.") from None
+        after = error.object.count(b"\n", error.start)
+        blocks = -(-file.tell() // BLOCK)
+        file.seek(0)
+        line = 1 + sum(file.read(BLOCK).count(b"\n") for _ in range(blocks)) - after
+        raise RecurraError(f"{name}, line {line}: not valid {encoding}: {error.reason}.") from None
+
+
+def detect_encoding(file: BinaryIO, name: str) -> str:
+    """Judges from where ASCII ends, since what comes before says nothing."""
+    import chardet
+
+    file.seek(0)
+    start = next((at for at, block in enumerate(_blocks(file)) if not block.isascii()), 0)
+    file.seek(start * BLOCK)
+    # The byte too many tells chardet that the last character may be incomplete.
+    size, era = 2 * BLOCK, chardet.EncodingEra.MODERN_WEB
+    encoding = chardet.detect(file.read(size + 1), encoding_era=era, max_bytes=size)["encoding"]
+    if encoding is None:
+        raise RecurraError(f"{name} is not plain text.")
+    return encoding
+
+
+def whole_pieces(blocks: Iterable[str]) -> Iterator[str]:
+    """The same text, cut after lines. A line longer than a block is cut after a word."""
+    rest = ""
+    for block in blocks:
+        rest += block
+        cut = rest.rfind("\n") + 1
+        if not cut and len(rest) > BLOCK:
+            word = _LAST_WORD_END.match(rest)
+            cut = word.end() if word else len(rest)
+        if cut:
+            yield rest[:cut]
+            rest = rest[cut:]
+    if rest:
+        yield rest
+
+
+def _blocks(file: BinaryIO) -> Iterator[bytes]:
+    return iter(partial(file.read, BLOCK), b"")
+
+
+def _require_size(path: Path, size: int, most_bytes: int) -> None:
+    if size > most_bytes:
+        raise RecurraError(f"{path} is too large: the limit is {most_bytes / 1e9:g} GB.")
 
 
 def _join(lines: Iterable[str]) -> str:
@@ -53,46 +134,3 @@ def _join(lines: Iterable[str]) -> str:
         return "".join(line.removesuffix("\n") + "\n" for line in lines)
     except (AttributeError, TypeError) as error:
         raise RecurraError("Text data must be a path or a list of strings.") from error
-
-
-def lines_of(text: str) -> list[str]:
-    """The lines that are not blank. Unlike in `str.splitlines`, only "\\n" ends one."""
-    return [line for line in text.split("\n") if line.strip()]
-
-
-def split_end(text: str, fraction: float, *, whole_lines: bool) -> tuple[str, str]:
-    """The text before its last `fraction` of characters, and that fraction."""
-    cut = int(len(text) * (1 - fraction))
-    if whole_lines:
-        cut = text.rfind("\n", 0, cut) + 1
-    before, end = text[:cut], text[cut:]
-    if not before.strip() or not end.strip():
-        raise RecurraError(f"The text is too short to split off its last {fraction * 100:g}%.")
-    return before, end
-
-
-def split_blocks(text: str, size: int, blocks: int, *, whole_lines: bool) -> tuple[str, str]:
-    """The text less about `size` characters in evenly spaced blocks, and those blocks joined.
-
-    Blocks from all over stand for the whole text, as its end alone would not.
-    """
-    half = size // blocks // 2
-    centres = [len(text) * (2 * block + 1) // (2 * blocks) for block in range(blocks)]
-    cuts = [
-        _boundary(text, centre + offset, half, whole_lines)
-        for centre in centres
-        for offset in (-half, half)
-    ]
-    parts = [text[start:stop] for start, stop in zip([0, *cuts], [*cuts, None], strict=True)]
-    return "".join(parts[::2]), "".join(parts[1::2])
-
-
-def _boundary(text: str, position: int, reach: int, whole_lines: bool) -> int:
-    """A place to cut from `position` on: after a line if possible, else after a word."""
-    line_end = text.find("\n", position, None if whole_lines else position + reach)
-    if line_end >= 0:
-        return line_end + 1
-    if whole_lines:
-        return len(text)
-    space = _SPACE.search(text, position, position + reach)
-    return space.end() if space else position

@@ -2,12 +2,13 @@
 
 import json
 import re
+import sys
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache, lru_cache, partial
 from itertools import chain, repeat
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,10 +28,12 @@ class Tokenizer(ABC):
     """A vocabulary. `labels[number]` shows a token; the special ones come first."""
 
     labels: list[str]
+    sample_size: ClassVar[int] = 16_000_000
+    """Characters of a corpus to learn from, since each distinct word takes memory."""
 
     @classmethod
     @abstractmethod
-    def learn(cls, texts: Sequence[str], size: int, min_count: int) -> Self:
+    def learn(cls, texts: Iterable[str], size: int, min_count: int) -> Self:
         """At most `size` ordinary tokens, each seen at least `min_count` times."""
 
     @abstractmethod
@@ -42,6 +45,10 @@ class Tokenizer(ABC):
 
     @abstractmethod
     def encode(self, text: str) -> Tokens: ...
+
+    @abstractmethod
+    def corpus_encoder(self, *, by_line: bool) -> Callable[[str], Tokens]:
+        """An `encode` that is quick on much text. `by_line` makes each line end the end token."""
 
     @abstractmethod
     def decode(self, tokens: Sequence[int]) -> str: ...
@@ -76,18 +83,31 @@ class _ListedTokenizer(Tokenizer):
         """`piece`, written so that a reader can tell where it ends."""
 
     @classmethod
-    def learn(cls, texts: Sequence[str], size: int, min_count: int) -> Self:
+    def tally(cls, text: str) -> Iterable[str] | Mapping[str, int]:
+        return cls.split(text)
+
+    @classmethod
+    def learn(cls, texts: Iterable[str], size: int, min_count: int) -> Self:
         counts: Counter[str] = Counter()
         for text in texts:
-            counts.update(cls.split(text))
+            counts.update(cls.tally(text))
         return cls([piece for piece, count in counts.most_common(size) if count >= min_count])
 
     def describe(self) -> list[str]:
         return self.labels[FIRST_ORDINARY:]
 
     def encode(self, text: str) -> Tokens:
+        return self._look_up(text, self.numbers)
+
+    def corpus_encoder(self, *, by_line: bool) -> Callable[[str], Tokens]:
+        return partial(self._look_up, numbers=self._corpus_numbers(by_line))
+
+    def _corpus_numbers(self, by_line: bool) -> dict[str, int]:
+        return self.numbers | {"\n": END} if by_line else self.numbers
+
+    def _look_up(self, text: str, numbers: dict[str, int]) -> Tokens:
         pieces = self.split(text)
-        return np.fromiter(map(self.numbers.get, pieces, repeat(UNKNOWN)), np.int32, len(pieces))
+        return np.fromiter(map(numbers.get, pieces, repeat(UNKNOWN)), np.int32, len(pieces))
 
     def spelling_bits(self, text: str) -> int:
         unknown = [self.spell(piece) for piece in self.split(text) if piece not in self.numbers]
@@ -95,6 +115,8 @@ class _ListedTokenizer(Tokenizer):
 
 
 class CharacterTokenizer(_ListedTokenizer):
+    sample_size = sys.maxsize
+
     @staticmethod
     def split(text: str) -> str:
         return text
@@ -103,8 +125,25 @@ class CharacterTokenizer(_ListedTokenizer):
     def spell(piece: str) -> str:
         return piece
 
+    @classmethod
+    def tally(cls, text: str) -> Iterable[str] | Mapping[str, int]:
+        if len(text) < 100_000:
+            return text
+        counts = np.bincount(_code_points(text))
+        return {chr(code): int(counts[code]) for code in np.flatnonzero(counts)}
+
+    def corpus_encoder(self, *, by_line: bool) -> Callable[[str], Tokens]:
+        numbers = self._corpus_numbers(by_line)
+        table = np.full(sys.maxunicode + 1, UNKNOWN, np.int32)
+        table[list(map(ord, numbers))] = list(numbers.values())
+        return lambda text: table.take(_code_points(text))
+
     def decode(self, tokens: Sequence[int]) -> str:
         return "".join(self.labels[token] for token in tokens)
+
+
+def _code_points(text: str) -> NDArray[np.int32]:
+    return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<i4")
 
 
 class WordTokenizer(_ListedTokenizer):
@@ -138,13 +177,18 @@ class WordTokenizer(_ListedTokenizer):
 class SubwordTokenizer(Tokenizer):
     """Byte-pair encoding of UTF-8 bytes (Sennrich et al., 2016), so nothing is unknown."""
 
+    sample_size = 8_000_000
+    # No merge reaches from a word into the spaces after it. The library has no \x1c-\x1f spaces.
+    _WORD = r"[^\S\x1c-\x1f]*+[\S\x1c-\x1f]+|\s+"
+    _WORD_OF_LINE = r"[^\S\n\x1c-\x1f]*+[\S\x1c-\x1f]+|[^\S\n]+|\n"
+
     def __init__(self, description: dict[str, Any]) -> None:
         self.pairs = _import_tokenizers().Tokenizer.from_str(json.dumps(description))
         numbers = range(self.pairs.get_vocab_size())
         self.labels = [*SPECIAL_LABELS, *(self.pairs.decode([number]) for number in numbers)]
 
     @classmethod
-    def learn(cls, texts: Sequence[str], size: int, min_count: int) -> Self:
+    def learn(cls, texts: Iterable[str], size: int, min_count: int) -> Self:
         library = _import_tokenizers()
         alphabet = library.pre_tokenizers.ByteLevel.alphabet()
         if size < len(alphabet):
@@ -171,6 +215,19 @@ class SubwordTokenizer(Tokenizer):
         numbers = self.pairs.encode(text.encode(errors="replace").decode()).ids
         return np.array(numbers, np.int32) + FIRST_ORDINARY
 
+    def corpus_encoder(self, *, by_line: bool) -> Callable[[str], Tokens]:
+        def spell(word: str) -> bytes:
+            return (np.int32(END) if by_line and word == "\n" else self.encode(word)).tobytes()
+
+        recall = lru_cache(maxsize=1 << 19)(spell)
+
+        def encode(text: str) -> Tokens:
+            words = re.findall(self._WORD_OF_LINE if by_line else self._WORD, text)
+            spelt = [recall(word) if len(word) < 32 else spell(word) for word in words]
+            return np.frombuffer(b"".join(spelt), np.int32)
+
+        return encode
+
     def decode(self, tokens: Sequence[int]) -> str:
         return self.pairs.decode([token - FIRST_ORDINARY for token in tokens])
 
@@ -182,7 +239,7 @@ class SentenceTokenizer(SubwordTokenizer):
     WORD = r" ?[\p{L}\p{M}]+(?:['\x{2019}-][\p{L}\p{M}]+)*| ?\p{N}| ?[^ \p{L}\p{M}\p{N}]+"
 
     @classmethod
-    def learn(cls, texts: Sequence[str], size: int, min_count: int) -> Self:
+    def learn(cls, texts: Iterable[str], size: int, min_count: int) -> Self:
         return super().learn([" " + " ".join(text.split()) for text in texts], size, min_count)
 
     @staticmethod

@@ -34,14 +34,18 @@ def write(key: str, image: bytes) -> None:
         _prune(path.parent)
 
 
-def _entry(key: str) -> Path:
-    """The file for a key, in a folder that no other user can write to."""
+def private_folder() -> Path:
+    """The folder of all caches, which no other user can write to."""
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     folder = Path(os.environ.get("RECURRA_CACHE_DIR") or Path(home, "recurra"))
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     if not _is_private(folder):
         raise PermissionError(folder)
-    return folder / f"{hashlib.sha256(key.encode()).hexdigest()}.kernel"
+    return folder
+
+
+def _entry(key: str) -> Path:
+    return private_folder() / f"{hashlib.sha256(key.encode()).hexdigest()}.kernel"
 
 
 def _is_private(path: Path) -> bool:

@@ -2,7 +2,6 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -10,15 +9,16 @@ import torch
 from torch import Tensor
 
 from recurra.data.batches import RunningText, Sentences
-from recurra.data.text import TextSource, lines_of, read_text, split_blocks, split_end, standardize
-from recurra.data.tokens import END, START, TOKENIZERS, UNKNOWN, Tokenizer, Tokens
+from recurra.data.text import TextSource, lines_of, read_text, standardize
+from recurra.data.token_store import StoredTokens
+from recurra.data.tokenized import Reading, read_scored, read_training
+from recurra.data.tokens import END, START, TOKENIZERS, UNKNOWN, Tokenizer
 from recurra.errors import RecurraError
 from recurra.models.language import LanguageNetwork
 from recurra.models.stacking import CellFactory
 from recurra.tasks.model import Model, scored_end
 from recurra.tasks.next_token import Corpus, NextTokenObjective, checked_sampler, total_loss
 from recurra.tasks.options import COUNT, TEXT
-from recurra.tasks.options import language as defaults
 from recurra.tasks.options.language import LanguageOptions
 
 # Scoring does not depend on how the model was trained. Rows of running text overlap by the lead.
@@ -51,25 +51,15 @@ class LanguageModel(Model[LanguageOptions]):
         cls, data: TextSource, valid: TextSource | None, options: LanguageOptions, cell: CellFactory
     ) -> tuple[Self, NextTokenObjective]:
         by_line = options.sequences == "lines"
-        text, aside = read_text(data), "" if valid is None else read_text(valid)
-        if options.holdout:
-            text, _ = split_end(text, options.holdout, whole_lines=by_line)
-        large = len(text) >= defaults.SMALL_TEXT
-        if large and valid is None:
-            size = min(int(len(text) * defaults.VALIDATION_SHARE), defaults.VALIDATION_LIMIT)
-            text, aside = split_blocks(text, size, defaults.VALIDATION_BLOCKS, whole_lines=by_line)
-        training, validation = _sequences(text, by_line), _sequences(aside, by_line)
-
-        min_count = defaults.MIN_COUNT if large and options.level != "char" else 1
-        tokenizer = TOKENIZERS[options.level].learn(training, options.vocabulary_size, min_count)
-        model = cls(tokenizer, options, cell)
-        tokens = model._encode(training)
-        model.token_counts = model._count(tokens).tolist()
+        reading = Reading(options.level, by_line, options.vocabulary_size, options.holdout)
+        text = read_training(data, valid, reading)
+        model = cls(text.tokenizer, options, cell)
+        model.token_counts = text.counts
         model._start_from_frequencies()
         return model, NextTokenObjective(
             model.network,
-            model._corpus(tokens, options.batch_size, options.bptt),
-            model._scoring_corpus(model._encode(validation)) if validation else None,
+            model._corpus(text.tokens, options.batch_size, options.bptt),
+            model._scoring_corpus(text.validation) if len(text.validation) else None,
         )
 
     @classmethod
@@ -93,15 +83,10 @@ class LanguageModel(Model[LanguageOptions]):
         predicts, which is the convention. `bits_per_char` and `open_perplexity` also pay for
         spelling it out, so that a smaller vocabulary cannot flatter them.
         """
-        text = read_text(data)
-        if last := scored_end(last):
-            _, text = split_end(text, last, whole_lines=self.by_line)
-        texts = _sequences(text, self.by_line)
-        tokens = self._encode(texts)
+        tokens, counts, characters, spelling_bits = read_scored(
+            data, scored_end(last), self.tokenizer, by_line=self.by_line
+        )
         corpus = self._scoring_corpus(tokens)
-        spelling_bits = sum(map(self.tokenizer.spelling_bits, texts))
-        # An end token stands for the line's end, which is one character.
-        characters = sum(map(self.tokenizer.count_characters, texts)) + self.by_line * len(texts)
 
         def rates(nats: float) -> dict[str, Any]:
             bits = nats / math.log(2)
@@ -114,10 +99,10 @@ class LanguageModel(Model[LanguageOptions]):
         scores = rates(total_loss(self.network, corpus)) | {
             "characters": characters,
             "tokens": corpus.target_count,
-            "unknown_tokens": sum(int((each == UNKNOWN).sum()) for each in tokens),
+            "unknown_tokens": counts[UNKNOWN],
         }
         if self.token_counts is not None:
-            nats = -float(self._count(tokens) @ self._unigram_log_probabilities())
+            nats = -float(np.array(counts) @ self._unigram_log_probabilities())
             scores["baseline"] = {"method": "unigram"} | rates(nats)
         return scores
 
@@ -190,21 +175,13 @@ class LanguageModel(Model[LanguageOptions]):
         features, state = self.network.features(inputs, state)
         return self.network.readout(features[-1]), state
 
-    def _encode(self, texts: Sequence[str]) -> list[Tokens]:
-        return [self.tokenizer.encode(text) for text in texts]
-
-    def _corpus(self, tokens: Sequence[Tokens], rows: int, steps: int, lead: int = 0) -> Corpus:
+    def _corpus(self, tokens: StoredTokens, rows: int, steps: int, lead: int = 0) -> Corpus:
         if self.by_line:
             return Sentences(tokens, rows, steps)
-        return RunningText(tokens[0], self.opening, rows, steps, lead)
+        return RunningText(tokens, self.opening, rows, steps, lead)
 
-    def _scoring_corpus(self, tokens: Sequence[Tokens]) -> Corpus:
+    def _scoring_corpus(self, tokens: StoredTokens) -> Corpus:
         return self._corpus(tokens, SCORING_ROWS, SCORING_STEPS, SCORING_LEAD)
-
-    def _count(self, tokens: Sequence[Tokens]) -> np.ndarray:
-        counts = np.bincount(np.concatenate(tokens), minlength=len(self.vocabulary))
-        counts[END] += self.by_line * len(tokens)
-        return counts
 
     def _unigram_log_probabilities(self) -> np.ndarray:
         counts = np.array(self.token_counts) + 0.5
@@ -217,12 +194,6 @@ class LanguageModel(Model[LanguageOptions]):
         self.network.readout.bias.copy_(logits - logits.mean())
         # Training may never meet an unknown token, and then one should not jolt the state.
         self.network.embedding.weight[UNKNOWN] = 0
-
-
-def _sequences(text: str, by_line: bool) -> list[str]:
-    if by_line:
-        return lines_of(text)
-    return [text] if text else []
 
 
 def _perplexity(bits: float) -> float:

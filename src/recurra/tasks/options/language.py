@@ -50,15 +50,6 @@ DEFAULTS_BY_LEVEL: dict[str, dict[str, Any]] = {
     },
 }
 
-# A text of fewer characters is all trained on, and keeps its rare words.
-SMALL_TEXT = 20_000
-# In a larger one, rarer words become the unknown token, which teaches the model its frequency.
-MIN_COUNT = 2
-# Without --valid, this share is set aside in blocks, up to the limit in characters.
-VALIDATION_SHARE = 0.05
-VALIDATION_LIMIT = 32_000
-VALIDATION_BLOCKS = 16
-
 # Without a validation split, this share of the pieces is set aside.
 VALIDATION_PIECES = 0.1
 # Note sets train for this many epochs, or more if that takes fewer updates than this.
