@@ -4,6 +4,8 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from recurra.text_grid import grid
+
 _MOST_COLUMNS = 20  # of a confusion table; with more classes, the commonest mistakes are listed
 
 
@@ -16,7 +18,7 @@ def scores(values: Mapping[str, Any]) -> Iterator[str]:
     ]
     if baseline:
         rows.insert(0, ["", "model", f"baseline: {baseline['method']}"])
-    yield from _grid(rows, str.ljust)
+    yield from grid(rows)
     for name, table in values.items():
         if isinstance(table, list):
             yield f"{name}  {_number(table)}"
@@ -65,21 +67,15 @@ def _confusion(counts: Mapping[str, Mapping[str, int]]) -> Iterator[str]:
             [quoted(true), *(str(row.get(guess, ".")) for guess in labels)]
             for true, row in counts.items()
         ]
-        return _grid([["true \\ predicted", *map(quoted, labels)], *rows], str.rjust)
+        return grid([["true \\ predicted", *map(quoted, labels)], *rows], str.rjust)
     mistakes = [(n, true, guess) for true, row in counts.items() for guess, n in row.items()]
     mistakes = sorted((each for each in mistakes if each[1] != each[2]), key=lambda each: -each[0])
     rows = [[quoted(true), quoted(guess), str(n)] for n, true, guess in mistakes[:_MOST_COLUMNS]]
-    return _grid([["true", "predicted", "commonest mistakes"], *rows], str.ljust)
+    return grid([["true", "predicted", "commonest mistakes"], *rows])
 
 
 def _table(title: str, table: Mapping[str, Any]) -> Iterator[str]:
     parts = {key: row if isinstance(row, Mapping) else {"": row} for key, row in table.items()}
     names = list({n: 0 for row in parts.values() for n in row if not isinstance(row[n], Mapping)})
     rows = [[quoted(key), *(_number(row.get(n, "")) for n in names)] for key, row in parts.items()]
-    return _grid([[title, *names], *rows], str.ljust)
-
-
-def _grid(rows: list[list[str]], align: Any) -> Iterator[str]:
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    for name, *cells in rows:
-        yield "  ".join([name.ljust(first), *map(align, cells, widths)]).rstrip()
+    return grid([[title, *names], *rows])

@@ -4,19 +4,17 @@ import os
 import statistics
 from collections.abc import Sequence
 from math import isnan, nan
-from pathlib import Path
 from typing import Any
 
-from recurra.errors import RecurraError
 from recurra.experiments.outcome import Measure, Outcome
 from recurra.experiments.registry import EXPERIMENTS, experiment_named
-from recurra.extras import require
 from recurra.tasks.options import COUNT, SEED
+from recurra.text_grid import grid
 
 
 def catalogue() -> str:
     """The experiments, one a line."""
-    return _aligned([(name, experiment.summary) for name, experiment in EXPERIMENTS.items()])
+    return "\n".join(grid([(name, each.summary) for name, each in EXPERIMENTS.items()]))
 
 
 def demonstrate(
@@ -34,18 +32,21 @@ def demonstrate(
     """
     experiment = experiment_named(name)
     chosen = range(SEED.convert("seed", seed), seed + COUNT.convert("seeds", seeds))
-    figure = None if plot is None else _empty_figure(Path(plot))
 
+    from recurra.analysis.drawing import blank_figure, require_destination, save_figure
     from recurra.training.progress import Progress
 
+    if plot is not None:
+        figure = blank_figure(10, 4)
+        require_destination(figure, plot)
     progress, outcomes = Progress(quiet=quiet), []
     for each in chosen:
         progress.say(f"Running {name} with seed {each}")
         outcomes.append(experiment.run(each, **changes))
-        if figure is not None and each == seed:
+        if plot is not None and each == seed:
             figure.suptitle(f"{experiment.summary} (seed {seed})")
             outcomes[0].draw(figure)
-            figure.savefig(plot, dpi=150)
+            save_figure(figure, plot)
     return f"{experiment.summary}.\n\n{summarise(outcomes)}"
 
 
@@ -55,7 +56,7 @@ def summarise(outcomes: Sequence[Outcome]) -> str:
     rows = [["measure", *(["median", "range"] if several else ["value"]), "target", "met"]]
     for name in outcomes[0].measures:
         rows.append([name, *_columns([outcome.measures[name] for outcome in outcomes])])
-    return _aligned(rows)
+    return "\n".join(grid(rows))
 
 
 def _columns(measures: Sequence[Measure]) -> list[str]:
@@ -76,18 +77,3 @@ def _columns(measures: Sequence[Measure]) -> list[str]:
 
 def _number(value: float) -> str:
     return f"{value:,.0f}" if 100 <= abs(value) < 1e6 else f"{value:.3g}"
-
-
-def _aligned(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-
-
-def _empty_figure(path: Path) -> Any:
-    """Finds what would stop the plot from being saved, before minutes are spent on it."""
-    figure = require("matplotlib.figure", "--plot").Figure((10, 4), layout="constrained")
-    if path.suffix.lower().removeprefix(".") not in figure.canvas.get_supported_filetypes():
-        raise RecurraError(f"--plot needs a name that ends as .png, .svg or .pdf does, not {path}.")
-    if not path.parent.is_dir():
-        raise RecurraError(f"Cannot write {path}: there is no folder {path.parent}.")
-    return figure
