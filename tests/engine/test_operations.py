@@ -166,7 +166,7 @@ def test_hypot_keeps_its_extremes():
 )
 def test_choosing_among_rows_is_refused(choose):
     cell = Formula(lambda cell, x, h: choose(cell.drive(x, h))).double()
-    with pytest.raises(CompileError, match="mixes the rows|not a supported"):
+    with pytest.raises(CompileError, match=r"mixes the rows|not a supported"):
         Recurrent(cell, backend="compiled")(sequence())
 
 

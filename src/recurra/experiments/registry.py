@@ -53,6 +53,7 @@ EXPERIMENTS = {
     ),
     "hopfield": Experiment("hopfield:run", "Hopfield memories restore patterns, up to a capacity"),
     "liquid": Experiment("liquid:run", "A random spiking circuit names time-warped spike patterns"),
+    "reach": Experiment("reach:run", "A GRU moves a two-link arm to targets, with late feedback"),
 }
 
 

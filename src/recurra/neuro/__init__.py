@@ -1,16 +1,27 @@
 """A workbench for models of neural circuits: trial tasks, closed loops, plasticity and lesions."""
 
+from recurra.neuro.closed_loop import ClosedLoop, LoopOutput, LoopState
+from recurra.neuro.integrators import euler, runge_kutta
+from recurra.neuro.plants import Motion, PointMass, TwoLinkArm
 from recurra.neuro.practice import respond, score, train
 from recurra.neuro.task import Script, Task, TrialTask
 from recurra.neuro.trials import Score, Trials, trial_loss
 
 __all__ = [
+    "ClosedLoop",
+    "LoopOutput",
+    "LoopState",
+    "Motion",
+    "PointMass",
     "Score",
     "Script",
     "Task",
     "TrialTask",
     "Trials",
+    "TwoLinkArm",
+    "euler",
     "respond",
+    "runge_kutta",
     "score",
     "train",
     "trial_loss",
