@@ -2,6 +2,7 @@
 
 from recurra.neuro.closed_loop import ClosedLoop, LoopOutput, LoopState
 from recurra.neuro.integrators import euler, runge_kutta
+from recurra.neuro.neurogym import NeuroGymTask
 from recurra.neuro.plants import Motion, PointMass, TwoLinkArm
 from recurra.neuro.practice import respond, score, train
 from recurra.neuro.task import Script, Task, TrialTask
@@ -12,6 +13,7 @@ __all__ = [
     "LoopOutput",
     "LoopState",
     "Motion",
+    "NeuroGymTask",
     "PointMass",
     "Score",
     "Script",

@@ -4,14 +4,15 @@ import math
 import statistics
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from recurra.errors import RecurraError
-from recurra.layers import Layer, arguments
+from recurra.layers import Layer, Stack, arguments
 from recurra.learning import BPTT, Rule
 from recurra.learning.rule import Loss
 from recurra.neuro.task import Task, require_count, seeded
@@ -24,6 +25,7 @@ WARM_UP, COOL_DOWN, BETAS = 0.02, 0.3, (0.9, 0.99)
 # Unbounded rates make the loss leap now and then, and training recovers. Divergence is therefore
 # judged by the median of this many updates.
 RECENT = 100
+INPUTS_AT_ONCE = 2**19
 
 
 def train(
@@ -36,6 +38,7 @@ def train(
     learning_rate: float = 3e-3,
     weight_decay: float = 0.0,
     clip: float = 1.0,
+    rate_penalty: float = 0.0,
     loss: Loss = trial_loss,
     seed: int | None = None,
     watch: Callable[[int], object] | None = None,
@@ -49,6 +52,7 @@ def train(
         rule: By default `BPTT()`. Every trial starts from the initial state.
         learning_rate: The peak: it rises for 2% of the updates, and falls to zero in the last 30%.
         clip: The largest global norm of the gradient; 0 for no limit.
+        rate_penalty: The weight in the loss of the mean square of the rates that are read out.
         loss: From outputs and (targets, mask) to their summed loss. The mask sums to 1.
         seed: Of the trials and the network's noise. By default they come from torch's generator.
         watch: Called before each update with the number made so far, as to `score` the network.
@@ -59,8 +63,10 @@ def train(
         raise TypeError(f"rule must be a learning rule such as EProp(), got {rule!r}")
     require_count("updates", updates)
     require_count("batch_size", batch_size)
-    if not (learning_rate > 0 and weight_decay >= 0 and clip >= 0):
-        raise RecurraError("learning_rate must be above 0, and weight_decay and clip at least 0")
+    if not (learning_rate > 0 and weight_decay >= 0 and clip >= 0 and rate_penalty >= 0):
+        raise RecurraError(
+            "learning_rate must be above 0, and weight_decay, clip and rate_penalty at least 0"
+        )
     _require_fit(network, task)
     if not any(each.requires_grad for each in network.parameters()):
         raise RecurraError("no parameter of this network requires a gradient")
@@ -75,7 +81,9 @@ def train(
         clip=clip,
         seed=0,
     )
-    practice = _Practice(network, task, rule, loss, watch, batch_size * updates, updates)
+    practice = _Practice(
+        network, task, rule, loss, rate_penalty, watch, batch_size * updates, updates
+    )
     with seeded(seed):
         if fit(network, practice, recipe, Progress(quiet=quiet)).ending == "interrupted":
             raise KeyboardInterrupt
@@ -98,7 +106,7 @@ def respond(network: Layer, trials: Trials) -> Tensor:
     modes = {module: module.training for module in network.modules()}
     try:
         trials = _placed(trials, network.eval())
-        return network(trials.inputs, lengths=_ragged(trials))[0]
+        return network(trials.inputs, lengths=_ragged(trials.lengths, trials.inputs))[0]
     finally:
         for module, mode in modes.items():
             module.training = mode
@@ -112,6 +120,7 @@ class _Practice:
     task: Task
     rule: Rule
     loss: Loss
+    rate_penalty: float
     watch: Callable[[int], object] | None
     items_per_epoch: int
     updates_per_epoch: int
@@ -121,33 +130,59 @@ class _Practice:
 
     def losses(self, random: np.random.Generator) -> Iterator[tuple[Tensor, int]]:
         batch_size = self.items_per_epoch // self.updates_per_epoch
-        for update in range(self.updates_per_epoch):
+        layer, readout = _split(self.network) if self.rate_penalty else (self.network, None)
+        batches = _batches(self.task, batch_size, self.updates_per_epoch, self.network)
+        for update, (inputs, targets, mask, lengths) in enumerate(batches):
             if self.watch:
                 self.watch(update)
                 self.network.train().zero_grad()
-            trials = _placed(self.task.sample(batch_size), self.network)
-            targets = trials.targets, trials.mask / trials.mask.sum()
+            loss = partial(self._loss, readout, lengths)
+            weighted = targets, mask / mask.sum()
             mean, _ = self.rule.backward(
-                self.network, trials.inputs, targets, self._loss, lengths=_ragged(trials)
+                layer, inputs, weighted, loss, lengths=_ragged(lengths, inputs)
             )
             self.history.append(last := mean.item())
             typical = statistics.median(self.history[-RECENT:]) if math.isfinite(last) else last
             # The rule has added the gradient, so the loop is given a loss that leads nowhere.
             yield torch.tensor(typical * batch_size, requires_grad=True), batch_size
 
-    def _loss(self, outputs: Tensor, targets: tuple[Tensor, Tensor]) -> Tensor:
-        return self.loss(_answers(outputs, self.task), targets)
+    def _loss(self, readout: nn.Module | None, lengths: Tensor, x: Tensor, targets: Any) -> Tensor:
+        if readout is None:
+            return self.loss(_answers(x, self.task), targets)
+        squares = x.square().sum() / (x.shape[2] * lengths.sum())
+        return self.loss(_answers(readout(x), self.task), targets) + self.rate_penalty * squares
 
     def validation_loss(self) -> float:
         raise NotImplementedError("every trial is new, so none is held out")
+
+
+def _batches(task: Task, size: int, count: int, network: Layer) -> Iterator[tuple[Tensor, ...]]:
+    """(inputs, targets, mask, lengths). Small batches are written many at a time."""
+    together = 1
+    while count:
+        trials = _placed(task.sample(size * together), network)
+        parts = [each.split(size, 1) for each in (trials.inputs, trials.targets, trials.mask)]
+        for *sequences, lengths in zip(*parts, trials.lengths.split(size), strict=True):
+            steps = int(lengths.max())
+            yield *(each[:steps].contiguous() for each in sequences), lengths
+        count -= together
+        together = min(max(INPUTS_AT_ONCE * together // trials.inputs.numel(), 1), count)
+
+
+def _split(network: Layer) -> tuple[Layer, nn.Module]:
+    """The layers that give the rates, and the readout."""
+    if not isinstance(network, Stack) or not isinstance(network[-1], nn.Linear) or network.dropout:
+        raise RecurraError("rate_penalty needs a Stack without dropout that ends in an nn.Linear")
+    *layers, readout = network
+    return Stack(*layers), readout
 
 
 def _placed(trials: Trials, network: Layer) -> Trials:
     return trials.to(next(network.parameters(), trials.inputs))
 
 
-def _ragged(trials: Trials) -> Tensor | None:
-    return trials.lengths if trials.lengths.min() < len(trials.inputs) else None
+def _ragged(lengths: Tensor, inputs: Tensor) -> Tensor | None:
+    return lengths if lengths.min() < len(inputs) else None
 
 
 def _answers(outputs: Any, task: Task) -> Tensor:

@@ -88,7 +88,7 @@ class TrialTask:
         for name in changes:
             named("period or condition", name, draws)
         with seeded(seed):
-            drawn = {name: _draw(name, how, batch_size) for name, how in (draws | changes).items()}
+            drawn = {name: draw(name, how, batch_size) for name, how in (draws | changes).items()}
             trials = self._blank(drawn)
             self.write(Script(self, trials))
             if self.noise:
@@ -147,7 +147,7 @@ class Script:
         return named("condition", name, self._trials.conditions)
 
     def __setitem__(self, name: str, values: Tensor) -> None:
-        self._trials.conditions[name] = _draw(name, torch.as_tensor(values), self.batch_size)
+        self._trials.conditions[name] = draw(name, torch.as_tensor(values), self.batch_size)
 
     def show(self, channel: str, value: float | Tensor, during: When = None) -> None:
         """Add `value` to a channel's inputs."""
@@ -204,7 +204,8 @@ def require_count(name: str, value: int) -> None:
         raise RecurraError(f"{name} must be a whole number above 0, got {value!r}")
 
 
-def _draw(name: str, how: Draw, batch_size: int) -> Tensor:
+def draw(name: str, how: Draw, batch_size: int) -> Tensor:
+    """A value of the condition `name` for each trial."""
     if isinstance(how, Distribution):
         return how.sample(torch.Size([batch_size]))
     if isinstance(how, Tensor) and how.ndim:
