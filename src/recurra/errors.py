@@ -8,6 +8,10 @@ class RecurraError(ValueError):
     """Bad data, options or saved model. The command line prints the message and nothing else."""
 
 
+class EchoedError(RecurraError):
+    """A failure of a job of several processes, which its first process reports."""
+
+
 class NotSavedError(RecurraError):
     """Training ended, but its folder could not take the model."""
 

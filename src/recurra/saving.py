@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import safetensors.torch
+import torch
 from torch import Tensor
 
 from recurra.errors import RecurraError
@@ -23,11 +24,16 @@ from recurra.errors import RecurraError
 FORMAT_VERSION = 1
 MANIFEST = "recurra.json"
 _WEIGHTS_NAME = re.compile(r"weights-[0-9a-f]{16}\.safetensors")
+_OWN_NAME = re.compile(rf"{_WEIGHTS_NAME.pattern}|\..*\.partial")
+
+
+def holds_model(folder: Path) -> bool:
+    return os.path.lexists(folder / MANIFEST)
 
 
 def check_destination(folder: Path, *, overwrite: bool) -> None:
     """Raise if a model could not be saved there. Leaves nothing behind."""
-    if not overwrite and os.path.lexists(folder / MANIFEST):
+    if not overwrite and holds_model(folder):
         raise _occupied(folder)
     try:
         existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
@@ -41,19 +47,16 @@ def write_model(
 ) -> None:
     """Save `model`, which is any JSON, and `weights`. Other files in `folder` are left alone."""
     check_destination(folder, overwrite=overwrite)
-    # Copies, because safetensors refuses tensors that share memory.
-    content = safetensors.torch.save(
-        {name: value.detach().cpu().contiguous().clone() for name, value in weights.items()}
-    )
+    content = pack(weights)
     checksum = _checksum(model, content)
     name = f"weights-{checksum[:16]}.safetensors"
     manifest = {"version": FORMAT_VERSION, "weights": name, "sha256": checksum, "model": model}
     replaced = _weights_in_use(folder)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        _write_atomically(folder / name, content, overwrite=True)
+        write_atomically(folder / name, content, overwrite=True)
         text = json.dumps(manifest, indent=1) + "\n"
-        _write_atomically(folder / MANIFEST, text.encode(), overwrite=overwrite)
+        write_atomically(folder / MANIFEST, text.encode(), overwrite=overwrite)
     except FileExistsError as error:
         raise _occupied(folder) from error
     except OSError as error:
@@ -79,13 +82,41 @@ def read_model(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
         content = (folder / manifest["weights"]).read_bytes()
         if _checksum(manifest["model"], content) != manifest["sha256"]:
             raise damaged(folder, "its files were cut short or edited after saving")
-        return manifest["model"], safetensors.torch.load(content)
+        return manifest["model"], unpack(content)
     except RecurraError:
         raise
     except OSError as error:
         raise RecurraError(f"Cannot read {error.filename}: {error.strerror}.") from error
     except (ValueError, KeyError, TypeError, RecursionError, safetensors.SafetensorError) as error:
         raise damaged(folder, f"{type(error).__name__}: {error}") from error
+
+
+def remove_model(folder: Path) -> None:
+    """From a folder that nothing else writes to."""
+    with contextlib.suppress(OSError):
+        (folder / MANIFEST).unlink()
+    remove_leftovers(folder)
+
+
+def remove_leftovers(folder: Path) -> None:
+    """What killed writers left in a folder that nothing else writes to."""
+    with contextlib.suppress(OSError):
+        _remove_unused(folder, set(filter(_OWN_NAME.fullmatch, os.listdir(folder))))
+
+
+def pack(tensors: Mapping[str, Tensor]) -> bytes:
+    """As a safetensors file, from any device."""
+    # Copies, because safetensors refuses tensors that share memory.
+    return safetensors.torch.save(
+        {
+            name: value.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+            for name, value in tensors.items()
+        }
+    )
+
+
+def unpack(content: bytes) -> dict[str, Tensor]:
+    return safetensors.torch.load(content)
 
 
 def damaged(folder: Path, reason: str) -> RecurraError:
@@ -109,14 +140,14 @@ def _weights_in_use(folder: Path) -> str:
 
 def _remove_unused(folder: Path, names: set[str]) -> None:
     in_use = _weights_in_use(folder)
-    if not in_use and os.path.lexists(folder / MANIFEST):
+    if not in_use and holds_model(folder):
         return  # a manifest that cannot be read just now may name any of them
     for unused in names - {in_use, ""}:
         with contextlib.suppress(OSError):
             (folder / unused).unlink()
 
 
-def _write_atomically(path: Path, content: bytes, *, overwrite: bool) -> None:
+def write_atomically(path: Path, content: bytes, *, overwrite: bool) -> None:
     partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     try:
         with partial.open("xb") as file:
@@ -129,6 +160,13 @@ def _write_atomically(path: Path, content: bytes, *, overwrite: bool) -> None:
             _move_if_free(partial, path)
     finally:
         partial.unlink(missing_ok=True)
+    # So that after a power cut the renames and removals have happened in order. Not on Windows.
+    with contextlib.suppress(OSError):
+        descriptor = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def _move_if_free(source: Path, target: Path) -> None:

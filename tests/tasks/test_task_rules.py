@@ -9,7 +9,7 @@ import recurra
 from recurra.data.batches import Batch
 from recurra.errors import RecurraError
 from recurra.models.language import LanguageNetwork
-from recurra.tasks.next_token import _losses
+from recurra.tasks.next_token import batch_loss
 from recurra.tasks.options.language import LanguageOptions
 from recurra.training.teaching import teaching
 
@@ -32,7 +32,9 @@ def test_rtrl_on_running_text_has_the_gradient_of_no_truncation():
             for x, y in zip(tokens[:-1].split(window), tokens[1:].split(window), strict=True)
         ]
         with teaching(network, rule, streams=options.streams):
-            for loss, _ in _losses(network, batches):
+            state = None
+            for batch in batches:
+                loss, state = batch_loss(network, batch, state)
                 loss.backward()
         return [each.grad for each in network.stack.parameters()]
 

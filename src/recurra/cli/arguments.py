@@ -35,6 +35,9 @@ def build_parser() -> ArgumentParser:
     inspect.add_argument("data", metavar="DATA")
     inspect.add_argument("--out", default="report.html", metavar="FILE", help="the page to write")
 
+    export = _add_model_command(choices, "export", "write a model as ONNX", commands.export)
+    export.add_argument("out", metavar="FILE", help="such as model.onnx")
+
     _add_sampling(_add_model_command(choices, "generate", "write text or music", commands.generate))
     explain.add_arguments(_add_command(choices, "explain", "work one update by hand", explain.run))
     demo.add_arguments(_add_command(choices, "demo", "run a published experiment", demo.run))
@@ -76,6 +79,13 @@ def _add_training(parser: ArgumentParser, task: Task) -> None:
     parser.add_argument("data", metavar="DATA", help="the file to learn from")
     parser.add_argument("--out", required=True, metavar="DIR", help="where to save the model")
     parser.add_argument("--overwrite", action="store_true", help="replace a model that is in DIR")
+    parser.add_argument("--resume", action="store_true", help="continue the run in DIR, if any")
+    parser.add_argument(
+        "--checkpoint-seconds",
+        type=float,
+        metavar="S",
+        help="time between checkpoints (default: 10, or more if they are slow to write)",
+    )
     parser.add_argument("--valid", metavar="DATA", help="validation data (default: part of DATA)")
     parser.add_argument("--quiet", action="store_true", help="show no progress")
     defaults = task.options.defaults({})

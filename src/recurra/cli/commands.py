@@ -3,20 +3,26 @@
 import json
 import os
 import sys
+import warnings
 from collections.abc import Callable
 from inspect import signature
 from typing import Any
 
 from recurra import tasks
 from recurra.cli import printing
-from recurra.errors import RecurraError
+from recurra.errors import EchoedError, RecurraError
 from recurra.tasks.options import flag
 
 INTERRUPTED = 130
 
 
 def train(**arguments: Any) -> int:
-    ending = tasks.train(**arguments).outcome.ending
+    if os.environ.get("RANK", "0") != "0":
+        warnings.simplefilter("ignore")  # the job's first process gives the same ones
+    try:
+        ending = tasks.train(**arguments).outcome.ending
+    except EchoedError:
+        return 1
     return {"finished": 0, "diverged": 1, "interrupted": INTERRUPTED}[ending]
 
 
@@ -61,6 +67,13 @@ def inspect(data: str, out: str, **loading: Any) -> int:
     from recurra.tasks import inspection
 
     print(f"Saved in {inspection.inspect(_load(loading), data, out)}.", file=sys.stderr)
+    return 0
+
+
+def export(out: str, **loading: Any) -> int:
+    from recurra.export import to_onnx
+
+    print(f"Saved in {' and '.join(map(str, to_onnx(_load(loading), out)))}.", file=sys.stderr)
     return 0
 
 

@@ -17,6 +17,7 @@ from recurra.models.stacking import CellFactory
 from recurra.tasks.inputs.media import Image
 from recurra.tasks.options.caption import SHIFT, CaptionOptions
 from recurra.tasks.writing import Writer
+from recurra.training.devices import send
 
 
 class Captioner(Writer[CaptionOptions]):
@@ -43,7 +44,7 @@ class Captioner(Writer[CaptionOptions]):
         return self.pictures.encode(data)
 
     def _memory(self, inputs: list[np.ndarray]) -> Memory:
-        pictures = torch.from_numpy(np.stack(inputs, 1)).to(self.device)
+        pictures = send(torch.from_numpy(np.stack(inputs, 1)), self.device)
         most = round(SHIFT * self.pictures.size) if self.network.training else 0
         return self.network.encode(shifted(pictures, most)[0])
 

@@ -15,6 +15,7 @@ from recurra.tasks.many_to_one import ManyToOneModel
 from recurra.tasks.metrics import label_scores
 from recurra.tasks.options import labels as defaults
 from recurra.tasks.options.labels import ClassifyOptions
+from recurra.training.devices import send
 
 MOST_CLASSES = 20_000
 
@@ -72,7 +73,7 @@ class Classifier(ManyToOneModel[ClassifyOptions]):
         return torch.tensor([numbers.get(label, -1) for label in targets])
 
     def _loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        shares = self._shares.to(outputs)
+        shares = send(self._shares, outputs.device).to(outputs)
         surprise = -outputs.log_softmax(-1)
         losses = surprise.gather(1, targets.clamp(min=0)[:, None])[:, 0]
         if self.network.training:

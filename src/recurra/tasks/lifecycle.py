@@ -1,25 +1,31 @@
 """Training a model of any task, and loading one."""
 
+import json
 import os
-import secrets
-import tempfile
-from contextlib import suppress
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from recurra.errors import NotSavedError, RecurraError
+from recurra.errors import RecurraError
 from recurra.models.stacking import CellFactory, find_cell, name_cell
-from recurra.saving import check_destination, damaged, read_model
+from recurra.saving import damaged, pack, read_model, unpack
+from recurra.tasks.destination import CHECKPOINT, Destination, differences, identify
 from recurra.tasks.model import AnyModel
-from recurra.tasks.options import Options, enough_epochs
+from recurra.tasks.options import NOT_NEGATIVE, Options, enough_epochs
 from recurra.tasks.registry import find_task
-from recurra.training.loop import Outcome, fit
-from recurra.training.objective import Objective
+from recurra.training.checkpoints import Checkpoints, Saved
+from recurra.training.devices import find_device, gradient_group, seed_generators, working_on
+from recurra.training.gradients import SummedGradients
+from recurra.training.loop import Job, Outcome, fit
+from recurra.training.objective import AnyObjective, Objective
 from recurra.training.progress import Progress
 from recurra.training.schedule import Recipe
+from recurra.training.signals import held_signals
 from recurra.training.teaching import teaching
+from recurra.training.world import World, joined
 
 # The learning rate rises over the first share of a run, holds, and falls over the last.
 WARM_UP = 0.02
@@ -38,6 +44,8 @@ def train(
     valid: Any = None,
     out: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
+    resume: bool = False,
+    checkpoint_seconds: float | None = None,
     quiet: bool = False,
     **options: Any,
 ) -> Any:
@@ -45,44 +53,51 @@ def train(
 
     The options are those of `recurra train TASK --help`, with underscores; `cell` may also be a
     class. Ctrl-C ends training early and still returns the best model: see `model.outcome`.
+    With `out` the run keeps a checkpoint there, which `resume` goes on from if there is one.
+    Under torchrun or in a process group, every process must make this same call.
     """
-    entry = find_task(task)
-    cell = options.get("cell")
-    if isinstance(cell, str | type):
-        options["cell"] = name_cell(cell)
-    elif cell is not None:
-        raise RecurraError(
-            f"cell must be a name, a module:Class or a class, not a {type(cell).__name__}. "
-            "To fix a cell's options, write a subclass."
-        )
-    for name, value in entry.implied_options(data).items():
-        if options.get(name) is None:
-            options[name] = value
-    settings = entry.options.resolve(options)
-    if entry.needs_bptt and settings.rule != "bptt":
-        raise RecurraError(
-            f"--rule {settings.rule} learns online, and cannot train {task}, whose loss must go "
-            "back from a decoder through an encoder. Use bptt."
-        )
-    _check_device(settings.device)
-    if out is not None:
-        check_destination(Path(out), overwrite=overwrite)
-    factory = cell if isinstance(cell, type) else find_cell(settings.cell, trust_code=True)
-    progress = Progress(quiet=quiet)
+    with ExitStack() as held:
+        world = held.enter_context(joined())
+        progress = Progress(quiet=quiet or not world.first)
+        with world.together():
+            settings, cell = _settle(task, data, options)
+            _check_checkpointing(out, resume, checkpoint_seconds)
+            device, destination = find_device(settings.device, world), None
+            if out is not None and world.first:
+                destination = Destination(Path(out), overwrite=overwrite, resume=resume)
+            held.enter_context(working_on(device))
+            held.enter_context(torch.enable_grad())
+            seed_generators(device, settings.seed)
+            kind = find_task(task).model_class(settings)
+            model, objective = kind.prepare(data, valid, settings, cell)
+            model.network.to(device)
+            identity = identify(model, objective) if out is not None or world.size > 1 else {}
+        _require_one_run(identity | {"saves": out is not None}, world)
+        with world.together():
+            if destination:
+                held.enter_context(destination.claimed())
+            earlier = destination.earlier(identity) if destination else None
+        earlier = _from_first(earlier, world)
+        if earlier and "outcome" in earlier.facts:
+            model.network.eval().load_state_dict(earlier.tensors)
+            model.outcome = Outcome(**earlier.facts["outcome"])
+            progress.say(f"The run in {out} has already ended. {_closing(model.outcome)}")
+            return model
 
-    with torch.random.fork_rng(devices=[]), torch.enable_grad():
-        torch.manual_seed(settings.seed)
-        model, objective = entry.model_class(settings).prepare(data, valid, settings, factory)
-        model.network.to(settings.device)
-        if roles := _roles(model):
-            progress.say(roles)
-        progress.say(_opening(model, objective))
-        recipe = _recipe(model.options, objective)
-        with teaching(model.network, settings.rule, streams=model.options.streams):
-            model.outcome = fit(model.network, objective, recipe, progress)
-    if out is not None:
-        _save_or_rescue(model, Path(out), overwrite)
-    progress.say(_closing(model.outcome) + ("" if out is None else f" Saved in {out}."))
+        job = Job(world, resumed=earlier)
+        if out is not None:
+            folder = Path(out, CHECKPOINT)
+            checkpoints = Checkpoints(
+                folder, identity, objective, world, progress, device, checkpoint_seconds
+            )
+            job = replace(job, checkpoints=checkpoints)
+        job = replace(job, signals=held.enter_context(held_signals(termination=out is not None)))
+        outcome = _fit(model, objective, progress, job)
+        model.outcome = replace(outcome, fingerprints=identity.get("fingerprints"))
+        with world.together():
+            if destination:
+                destination.save(model)
+        progress.say(_closing(model.outcome) + ("" if out is None else f" Saved in {out}."))
     return model
 
 
@@ -97,7 +112,7 @@ def load(
 
     Given the class as `cell`, nothing is imported, so it may have moved or have no module.
     """
-    _check_device(device)
+    find_device(device)
     saved, weights = read_model(Path(folder))
     if isinstance(name := saved.get("estimator"), str):
         raise RecurraError(f"{folder} holds a saved {name}. Open it with recurra.{name}.load.")
@@ -122,35 +137,70 @@ def load(
     return model
 
 
-def _save_or_rescue(model: AnyModel, out: Path, overwrite: bool) -> None:
-    """While this run trained, another may have taken `out` or filled its disk."""
-    try:
-        model.save(out, overwrite=overwrite)
-    except RecurraError as cause:
-        folder = _save_elsewhere(model, Path(os.path.abspath(out)))
-        rescue = "" if folder is None else f" This run's model is saved in {folder} instead."
-        error = NotSavedError(f"{cause}{rescue}")
-        error.model, error.folder = model, folder
-        raise error from cause
+def _settle(task: str, data: Any, options: dict[str, Any]) -> tuple[Options, CellFactory]:
+    """The checked options, as far as they are known before the data is read, and the cell."""
+    entry = find_task(task)
+    cell = options.get("cell")
+    if isinstance(cell, str | type):
+        options["cell"] = name_cell(cell)
+    elif cell is not None:
+        raise RecurraError(
+            f"cell must be a name, a module:Class or a class, not a {type(cell).__name__}. "
+            "To fix a cell's options, write a subclass."
+        )
+    for name, value in entry.implied_options(data).items():
+        if options.get(name) is None:
+            options[name] = value
+    settings = entry.options.resolve(options)
+    if entry.needs_bptt and settings.rule != "bptt":
+        raise RecurraError(
+            f"--rule {settings.rule} learns online, and cannot train {task}, whose loss must go "
+            "back from a decoder through an encoder. Use bptt."
+        )
+    return settings, cell if isinstance(cell, type) else find_cell(settings.cell, trust_code=True)
 
 
-def _save_elsewhere(model: AnyModel, out: Path) -> Path | None:
-    name = f"{out.name}-{secrets.token_hex(4)}"
-    with suppress(RecurraError):
-        model.save(out.parent / name)
-        return out.parent / name
-    with suppress(RecurraError, OSError):
-        model.save(Path(tempfile.gettempdir(), name))
-        return Path(tempfile.gettempdir(), name)
-    return None
+def _check_checkpointing(out: object, resume: bool, seconds: float | None) -> None:
+    if seconds is not None:
+        NOT_NEGATIVE.convert("checkpoint_seconds", seconds)
+    if out is None and (resume or seconds is not None):
+        raise RecurraError("Checkpoints are kept in the model's folder, so give `out` too.")
 
 
-def _check_device(name: str) -> None:
-    try:
-        torch.zeros(1, device=name).item()
-    except (RuntimeError, AssertionError, ImportError) as error:
-        reason = str(error).splitlines()[0].split(". ")[0]
-        raise RecurraError(f"Cannot use the device {name!r}: {reason}") from error
+def _require_one_run(identity: dict[str, Any], world: World) -> None:
+    if world.size > 1:
+        first = json.loads(world.broadcast(json.dumps(identity).encode()))
+        with world.together():
+            other = "another --out" if first["saves"] != identity["saves"] else ""
+            if other := other or differences(first, identity):
+                raise RecurraError(
+                    f"All processes need the same data and options, but the first has {other}."
+                )
+
+
+def _from_first(saved: Saved | None, world: World) -> Saved | None:
+    """So that the other machines need not see the folder."""
+    if world.size == 1:
+        return saved
+    facts = json.loads(world.broadcast(json.dumps(saved and saved.facts).encode()))
+    return facts and Saved(facts, unpack(world.broadcast(pack(saved.tensors) if saved else b"")))
+
+
+def _fit(model: AnyModel, objective: AnyObjective, progress: Progress, job: Job) -> Outcome:
+    world, network, options = job.world, model.network, model.options
+    if roles := _roles(model):
+        progress.say(roles)
+    progress.say(_opening(model, objective))
+    if world.group is not None:
+        progress.say(f"Processes: {world.size}, which share batches of {options.batch_size}.")
+        objective.share = world.share
+        world.align(network)
+        if not world.first:
+            seed_generators(model.device, options.seed, world.rank)
+        group = gradient_group(options.device, world)
+        job = replace(job, gradients=SummedGradients(network, world, group))
+    with teaching(network, options.rule, streams=options.streams):
+        return fit(network, objective, _recipe(options, objective), progress, job)
 
 
 def _recipe(options: Options, objective: Objective) -> Recipe:

@@ -21,6 +21,7 @@ from recurra.tasks.model import Model, scored_end
 from recurra.tasks.options import enough_epochs
 from recurra.tasks.options import labels as defaults
 from recurra.tasks.options.labels import LabelOptions
+from recurra.training.devices import send
 from recurra.training.objective import VALIDATION_BATCH, ExampleObjective, Examples
 
 TaskOptions = TypeVar("TaskOptions", bound=LabelOptions)
@@ -147,9 +148,10 @@ class ManyToOneModel(Model[TaskOptions]):
 
         def loss(members: Indices) -> Tensor:
             outputs = self._forward([inputs[member] for member in members])
-            return self._loss(outputs, targets[members].to(self.device))
+            return self._loss(outputs, send(targets[members], self.device))
 
-        return Examples(loss, np.array(list(map(len, inputs))), np.ones(len(inputs), int))
+        lengths = np.array(list(map(len, inputs)))
+        return Examples(loss, lengths, np.ones_like(lengths), [inputs, [targets.numpy()]])
 
     @torch.no_grad()
     def _score(self, data: Dataset) -> Tensor:
@@ -165,7 +167,7 @@ class ManyToOneModel(Model[TaskOptions]):
     def _forward(self, inputs: list[np.ndarray]) -> Tensor:
         """The outputs of examples that come longest first."""
         parts = map(pad, _parts(inputs, torch.is_grad_enabled()))
-        return torch.cat([self.network(x.to(self.device), lengths) for x, lengths in parts])
+        return torch.cat([self.network(send(x, self.device), lengths) for x, lengths in parts])
 
 
 def _before_holdout(data: Dataset, fraction: float) -> Dataset:

@@ -14,7 +14,7 @@ from recurra.models.stacking import CellFactory
 from recurra.saving import write_model
 from recurra.tasks.options import SHARE, Options
 from recurra.training.loop import Outcome
-from recurra.training.objective import Objective
+from recurra.training.objective import AnyObjective
 
 TaskOptions = TypeVar("TaskOptions", bound=Options)
 
@@ -32,7 +32,7 @@ class Model(ABC, Generic[TaskOptions]):
     @abstractmethod
     def prepare(
         cls, data: Any, valid: Any, options: TaskOptions, cell: CellFactory
-    ) -> tuple[Self, Objective]:
+    ) -> tuple[Self, AnyObjective]:
         """Read the data, and return an untrained model and what to train it on.
 
         The model's `options` have every default filled in, also those that depend on the data.

@@ -1,21 +1,24 @@
 """The loss of predicting each next token, by teacher forcing and truncated BPTT."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from recurra.data.batches import IGNORED, Batch, RunningText, Sentences
-from recurra.engine.tree import map_tensors
+from recurra.engine.tree import Tree, flatten, map_tensors, unflatten
 from recurra.models.language import LanguageNetwork
 from recurra.models.sampling import Sampler
 from recurra.tasks.options import COUNT, NOT_NEGATIVE, SEED, SHARE
+from recurra.training.devices import send
+from recurra.training.fingerprint import BLOCK
+from recurra.training.objective import Contents, TaskObjective, total
 
 Corpus = RunningText | Sentences
 
 
-class NextTokenObjective:
+class NextTokenObjective(TaskObjective[Batch]):
     unit = "tokens"
 
     def __init__(self, network: LanguageNetwork, training: Corpus, validation: Corpus | None):
@@ -24,12 +27,24 @@ class NextTokenObjective:
         self.updates_per_epoch = len(training)
         self.validation_items = 0 if validation is None else validation.target_count
 
-    def losses(self, random: np.random.Generator) -> Iterator[tuple[Tensor, int]]:
-        return _losses(self.network, self.training.batches(random))
+    def batches(self, random: np.random.Generator) -> Iterator[Batch]:
+        return self.training.batches(random)
+
+    def loss(self, batch: Batch) -> tuple[Tensor, int]:
+        loss, self.carried = batch_loss(self.network, batch, self.carried, self.share)
+        return loss, int((batch.targets != IGNORED).sum())
 
     def validation_loss(self) -> float:
         assert self.validation is not None
-        return total_loss(self.network, self.validation) / self.validation_items
+        return total_loss(self.network, self.validation, self.share) / self.validation_items
+
+    def contents(self) -> Contents:
+        return _blocks(self.training), _blocks(self.validation)
+
+    def carry(self, tensors: Sequence[Tensor]) -> None:
+        # Only running the network tells how its state is nested.
+        tokens = torch.zeros(1, len(tensors[0]), dtype=torch.long, device=tensors[0].device)
+        self.carried = unflatten(flatten(self.network.features(tokens)[1])[1], tensors)
 
 
 def checked_sampler(
@@ -44,16 +59,32 @@ def checked_sampler(
 
 
 @torch.no_grad()
-def total_loss(network: LanguageNetwork, corpus: Corpus) -> float:
-    """The negative log-likelihood of every token, in nats."""
-    return sum(loss.item() for loss, _ in _losses(network, corpus.batches()))
+def total_loss(network: LanguageNetwork, corpus: Corpus, rows: slice = slice(None)) -> float:
+    """The negative log-likelihood, in nats, of every token in those `rows` of the batches."""
+
+    def losses() -> Iterator[Tensor]:
+        state = None
+        for batch in corpus.batches():
+            loss, state = batch_loss(network, batch, state, rows)
+            yield loss
+
+    return total(losses())
 
 
-def _losses(network: LanguageNetwork, batches: Iterable[Batch]) -> Iterator[tuple[Tensor, int]]:
+def batch_loss(
+    network: LanguageNetwork, batch: Batch, state: Tree, rows: slice = slice(None)
+) -> tuple[Tensor, Tree]:
+    """The summed loss of those `rows`, and their last state, cut off from its past."""
     device = network.readout.weight.device
-    state = None
-    for batch in batches:
-        state = map_tensors(Tensor.detach, state) if batch.continues else None
-        features, state = network.features(batch.inputs.to(device), state, batch.lengths)
-        losses = network.readout_loss(features, batch.targets.to(device), batch.lengths)
-        yield losses.sum(), int((batch.targets != IGNORED).sum())
+    inputs, targets = (send(each[:, rows].contiguous(), device) for each in batch[:2])
+    if not inputs.numel():
+        return torch.zeros((), device=device), None
+    lengths = None if batch.lengths is None else batch.lengths[rows]
+    features, state = network.features(inputs, state if batch.continues else None, lengths)
+    return network.readout_loss(features, targets, lengths).sum(), map_tensors(Tensor.detach, state)
+
+
+def _blocks(corpus: Corpus | None) -> Iterator[np.ndarray]:
+    if corpus is not None:
+        for start in range(0, len(corpus.tokens), BLOCK):
+            yield corpus.tokens[start : start + BLOCK]

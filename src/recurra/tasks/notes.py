@@ -19,6 +19,7 @@ from recurra.tasks.next_token import checked_sampler
 from recurra.tasks.options import COUNT, NAME, Values, enough_epochs
 from recurra.tasks.options import language as defaults
 from recurra.tasks.options.language import LanguageOptions
+from recurra.training.devices import send
 from recurra.training.objective import ExampleObjective, Examples
 
 SCORING_BATCH = 32
@@ -186,10 +187,10 @@ class NoteModel(Model[LanguageOptions]):
     def _examples(self, rolls: Sequence[Roll], transpose: int = 0) -> Examples:
         def loss(members: Indices) -> Tensor:
             chords, lengths = pad([_transposed(rolls[at], transpose) for at in members])
-            return self.network(chords.to(self.device, torch.float32), lengths)
+            return self.network(send(chords, self.device).float(), lengths)
 
         lengths = np.array([len(roll) for roll in rolls])
-        return Examples(loss, lengths, lengths)
+        return Examples(loss, lengths, lengths, [rolls])
 
     def _tensor(self, roll: Roll) -> Tensor:
         return torch.from_numpy(roll).to(self.device, torch.float32)

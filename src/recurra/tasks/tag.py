@@ -21,6 +21,7 @@ from recurra.tasks.options import enough_epochs
 from recurra.tasks.options import tag as defaults
 from recurra.tasks.options.tag import TagOptions
 from recurra.tasks.spans import marks_spans, span_scores
+from recurra.training.devices import send
 from recurra.training.objective import VALIDATION_BATCH, ExampleObjective, Examples
 
 # A longer sentence is trained on in parts, and tagged in a batch of its own.
@@ -218,11 +219,11 @@ class Tagger(Model[TagOptions]):
         if hiding is not None:
             words = words * (torch.rand(len(words)).numpy() >= hiding[words])
         features = self.encoder(
-            torch.from_numpy(words).to(self.device),
-            torch.from_numpy(text.spellings[: letters.max(), forms]).to(self.device),
+            send(torch.from_numpy(words), self.device),
+            send(torch.from_numpy(text.spellings[: letters.max(), forms]), self.device),
             torch.from_numpy(letters),
         )
-        features = features.index_select(0, torch.from_numpy(places.ravel()).to(self.device))
+        features = features.index_select(0, send(torch.from_numpy(places.ravel()), self.device))
         return features.unflatten(0, padded.shape), lengths
 
     def _examples(self, sentences: Sequence[Sentence]) -> Examples:
@@ -238,14 +239,15 @@ class Tagger(Model[TagOptions]):
             wanted, _ = pad([targets[at] for at in members], IGNORED)
             return functional.cross_entropy(
                 self.labeller(x, lengths).flatten(0, 1),
-                wanted.flatten().to(self.device),
+                send(wanted.flatten(), self.device),
                 ignore_index=IGNORED,
                 reduction="sum",
                 label_smoothing=defaults.LABEL_SMOOTHING,
             )
 
         lengths = np.array([len(each) for each in targets])
-        return Examples(loss, lengths, np.array([(each >= 0).sum() for each in targets]))
+        items = np.array([(each >= 0).sum() for each in targets])
+        return Examples(loss, lengths, items, [text.sentences, text[1:], targets])
 
     def _require_known_tags(self, tags: Sequence[str]) -> None:
         if set(tags).isdisjoint(self.lexicon.tags):

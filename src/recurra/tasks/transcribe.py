@@ -21,7 +21,8 @@ from recurra.tasks.model import Model, scored_end
 from recurra.tasks.options import enough_epochs
 from recurra.tasks.options import transcribe as defaults
 from recurra.tasks.options.transcribe import TranscribeOptions
-from recurra.training.objective import ExampleObjective, Examples, Objective
+from recurra.training.devices import send
+from recurra.training.objective import ExampleObjective, Examples
 
 # The memory of the CTC loss grows with the square of a recording's length.
 LONGEST_TRAINING_SECONDS = 60
@@ -53,7 +54,7 @@ class Transcriber(Model[TranscribeOptions]):
     @classmethod
     def prepare(
         cls, data: Any, valid: Any, options: TranscribeOptions, cell: CellFactory
-    ) -> tuple[Self, Objective]:
+    ) -> tuple[Self, ExampleObjective]:
         training, validation = _split(data, valid, options)
         if options.sample_rate is None:
             options = options.fill({"sample_rate": _usual_rate(training)})
@@ -130,11 +131,11 @@ class Transcriber(Model[TranscribeOptions]):
             inputs, lengths = pad(batch)
             symbols, sizes = pad([targets[member] for member in members])
             return self.network.loss(
-                inputs.to(self.device), lengths, symbols.to(self.device), sizes
+                send(inputs, self.device), lengths, send(symbols, self.device), sizes
             )
 
         items = np.array([max(1, len(each)) for each in targets])
-        return Examples(loss, np.array([len(each) for each in frames]), items)
+        return Examples(loss, np.array([len(each) for each in frames]), items, [frames, targets])
 
 
 def _columns(options: TranscribeOptions) -> Columns:

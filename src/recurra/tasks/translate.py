@@ -15,6 +15,7 @@ from recurra.models.stacking import CellFactory
 from recurra.tasks.options.translate import TranslateOptions
 from recurra.tasks.options.writing import MIN_COUNT
 from recurra.tasks.writing import Writer
+from recurra.training.devices import send
 
 
 class Translator(Writer[TranslateOptions]):
@@ -42,7 +43,7 @@ class Translator(Writer[TranslateOptions]):
 
     def _memory(self, inputs: list[np.ndarray]) -> Memory:
         tokens, lengths = pad(inputs)
-        return self.network.encode(tokens.to(self.device), lengths)
+        return self.network.encode(send(tokens, self.device), lengths)
 
     def _naive(self, data: Dataset) -> Sequence[str]:
         return data.inputs

@@ -20,7 +20,8 @@ from recurra.models.stacking import CellFactory
 from recurra.tasks.model import Model, scored_end
 from recurra.tasks.options import writing as defaults
 from recurra.tasks.options.writing import WritingOptions
-from recurra.training.objective import ExampleObjective, Examples, Objective
+from recurra.training.devices import send
+from recurra.training.objective import ExampleObjective, Examples
 
 TaskOptions = TypeVar("TaskOptions", bound=WritingOptions)
 
@@ -73,7 +74,7 @@ class Writer(Model[TaskOptions]):
     @classmethod
     def prepare(
         cls, data: Any, valid: Any, options: TaskOptions, cell: CellFactory
-    ) -> tuple[Self, Objective]:
+    ) -> tuple[Self, ExampleObjective]:
         training = cls._read(data, _columns(options), with_targets=True)
         training = training.take(range(before_end(len(training), options.holdout)))
         names = training.layout.content, training.layout.target
@@ -164,10 +165,10 @@ class Writer(Model[TaskOptions]):
         def loss(members: Indices) -> Tensor:
             memory = self._memory([inputs[member] for member in members])
             tokens, lengths = pad([targets[member] for member in members])
-            return self.network.decoder.loss(memory, tokens.to(self.device), lengths)
+            return self.network.decoder.loss(memory, send(tokens, self.device), lengths)
 
         items = np.array([len(each) - 1 for each in targets])
-        return Examples(loss, items, items)
+        return Examples(loss, items, items, [inputs, targets])
 
 
 def _columns(options: WritingOptions, trained: Sequence[str] = ()) -> Columns:

@@ -1,6 +1,7 @@
 """The learning curve of a run, in a bounded number of points."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
+from typing import Any
 
 POINTS = 100
 
@@ -27,6 +28,13 @@ class Curve:
 
     def validated(self, loss: float) -> None:
         self._last.validation = loss
+
+    def state(self) -> list[Any]:
+        return [[number, *astuple(each)] for number, each in self._stretches.items()]
+
+    def restore(self, state: list[Any]) -> None:
+        for number, *values in state:
+            self._last = self._stretches[number] = _Stretch(*values)
 
     def points(self) -> list[list[float | None]]:
         """[epochs, seconds, mean training loss, last validation loss or None] for each stretch."""

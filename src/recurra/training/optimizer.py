@@ -4,7 +4,7 @@ This calls PyTorch's fused AdamW kernel itself: `torch.optim` would first import
 which takes longer than training a small model.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import torch
@@ -46,6 +46,18 @@ class Optimizer:
         self.orthogonalized = _cell_matrices(network) if recipe.orthogonalize else set()
         self.steps = torch.zeros((), device=self.parameters[0].device)
         network.zero_grad()
+
+    def state(self) -> dict[str, Tensor]:
+        moments = {"mean": self.means, "square": self.squares}
+        return {"steps": self.steps} | {
+            f"{name} {number}": values[each]
+            for name, values in moments.items()
+            for number, each in enumerate(self.parameters)
+        }
+
+    def restore(self, state: Mapping[str, Tensor]) -> None:
+        for name, value in self.state().items():
+            value.copy_(state[name])
 
     @torch.no_grad()
     def step(self, rate: float) -> None:
@@ -135,5 +147,6 @@ def _sum_by_row(gradient: Tensor) -> tuple[Tensor, Tensor]:
 
 def _clip(gradients: list[Tensor], limit: float) -> None:
     norm = torch.stack(torch._foreach_norm(gradients)).norm()
-    if norm > limit:
-        torch._foreach_mul_(gradients, limit / (norm + 1e-6))
+    # Looking at the norm on an accelerator would wait for it.
+    if not norm.is_cpu or norm > limit:
+        torch._foreach_mul_(gradients, (limit / (norm + 1e-6)).clamp(max=1))

@@ -22,6 +22,12 @@ class Progress:
         self._write(message, end="\n")
         self.width = 0
 
+    def warn(self, message: str) -> None:
+        """A line that stays, and is shown even when quiet."""
+        quiet, self.quiet = self.quiet, False
+        self.say(f"recurra: warning: {message}")
+        self.quiet = quiet
+
     def is_due(self) -> bool:
         return time.monotonic() >= self.due
 

@@ -29,29 +29,40 @@ class Recipe:
 
 
 class Clock:
-    """Measures progress from 0 to 1, in time or in updates."""
+    """Measures progress from 0 to 1, in time or in updates.
+
+    It stands still until `elapsed` is set, so that several processes can all go by one `read`.
+    """
 
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
         self.updates = 0
+        self.elapsed = self.settled = 0.0
         self.reserve = 0.0
         """Seconds to leave for the last validation."""
-        self.began = self.settled = time.monotonic()
+        self._began = time.monotonic()
+
+    def read(self) -> float:
+        return time.monotonic() - self._began
 
     def tick(self) -> None:
         self.updates += 1
         # The first update imports and compiles. That is spent time, but must not skip the warm-up.
         if self.updates == 1:
-            self.settled = time.monotonic()
+            self.settled = self.elapsed
 
-    @property
-    def elapsed(self) -> float:
-        return time.monotonic() - self.began
+    def state(self) -> dict[str, float]:
+        return {name: getattr(self, name) for name in ("updates", "elapsed", "settled", "reserve")}
+
+    def restore(self, state: dict[str, float]) -> None:
+        """The time between two parts of a run does not count."""
+        vars(self).update({name: state[name] for name in self.state()})
+        self._began = time.monotonic() - self.elapsed
 
     @property
     def steady_seconds(self) -> float:
         """The time since the first update."""
-        return time.monotonic() - self.settled
+        return self.elapsed - self.settled
 
     @property
     def progress(self) -> float:
@@ -60,7 +71,7 @@ class Clock:
             return (self.updates + 0.5) / self.recipe.updates
         if self.updates == 0:
             return self.recipe.warm_up / 10
-        available = self.began + self.recipe.seconds - self.settled
+        available = self.recipe.seconds - self.settled
         # However slow validation is, training gets half the time.
         available = max(available - self.reserve, available / 2)
         return self.steady_seconds / available if available > 0 else 1.0

@@ -41,7 +41,7 @@ def teaching(network: nn.Module, rule: str, *, streams: bool) -> Iterator[None]:
 
 
 class _Taught(nn.Module):
-    """In training, its state is the rule's carry."""
+    """In training, its state is the fields of the rule's carry, which a checkpoint can hold."""
 
     def __init__(self, stack: Stack, rule: "OnlineRule", streams: bool) -> None:
         super().__init__()
@@ -50,4 +50,10 @@ class _Taught(nn.Module):
     def forward(self, x: Tree, state: Any = None, *, lengths: Lengths = None) -> tuple[Tree, Any]:
         if not self.training:
             return self.stack(x, state, lengths=lengths)
-        return self.rule.forward(self.stack, x, state, lengths=lengths, ends=not self.streams)
+        from recurra.learning.rule import Carry
+
+        carry = None if state is None else Carry(**state)
+        outputs, carry = self.rule.forward(
+            self.stack, x, carry, lengths=lengths, ends=not self.streams
+        )
+        return outputs, vars(carry)

@@ -13,6 +13,8 @@ from recurra.models.forecasting import Correction, ForecastNetwork, Windows, qua
 from recurra.tasks.forecasting.calibration import calibrate
 from recurra.tasks.forecasting.origins import Origins
 from recurra.tasks.options.forecast import ForecastOptions
+from recurra.training.devices import send
+from recurra.training.objective import Contents, TaskObjective
 
 # The linear path is fitted, and the network validated, on at most this many origins, and fewer
 # where they would hold more than this many values.
@@ -32,7 +34,14 @@ class _Batch(NamedTuple):
     """In the linear path's usual errors; NaN where there is nothing to learn."""
 
 
-class ForecastObjective:
+class _Draw(NamedTuple):
+    """Training origins, and the number of each one's window."""
+
+    rows: np.ndarray
+    members: np.ndarray
+
+
+class ForecastObjective(TaskObjective[_Draw]):
     """Rows from `cuts` on, one for each series, are for validation."""
 
     unit = "origins"
@@ -55,6 +64,7 @@ class ForecastObjective:
         self.training = rows[counts[np.minimum(reach, self.cuts)] > counts[rows + 1]]
         later = rows[useful & (rows + 1 >= self.cuts)]
         self.linear = self._fit_linear(rows[useful], covariate_groups)
+        self.error = network.error.clone()
 
         self.span = options.context
         self.stride = min(self.span, -(-options.horizon // DECODED))
@@ -62,13 +72,15 @@ class ForecastObjective:
         self.updates_per_epoch = -(-len(self.training) // (options.batch_size * self.span))
         validated, members = self._for_validating(later)
         self.order = torch.from_numpy(panel.in_time_order(validated))
-        self.validation = self._batch(validated, members, training=False) if len(members) else None
-        if self.validation is not None and self.validation.residuals.isnan().all():
-            self.validation = None
+        self.validation: _Batch | None = None
+        if len(members):
+            linear, residuals = self._residuals(validated, training=False)
+            if not residuals.isnan().all():
+                self.validation = _Batch(self._windows(validated, members), linear, residuals)
         self.validation_items = 0 if self.validation is None else len(self.validation.linear)
         self.independent = min(self.validation_items, len(later) / options.horizon)
 
-    def losses(self, random: np.random.Generator) -> Iterator[tuple[Tensor, int]]:
+    def batches(self, random: np.random.Generator) -> Iterator[_Draw]:
         series, training = self.origins.panel.series, self.training
         items = self.items_per_epoch // self.updates_per_epoch
         count = min(self.options.batch_size, -(-items // self.span) + 1)
@@ -79,25 +91,47 @@ class ForecastObjective:
             rows = chosen + offsets - random.choice(offsets, (count, 1))
             places = training.searchsorted(rows).clip(max=len(training) - 1)
             kept = (training[places] == rows) & (series[training[places]] == series[chosen])
-            batch = self._on_device(self._batch(rows[kept], kept.nonzero()[0], training=True))
-            correction = self.network(batch.windows, batch.linear)
-            yield items * self._mean_loss(batch.residuals, correction), items
+            yield _Draw(rows[kept], kept.nonzero()[0])
+
+    def loss(self, batch: _Draw) -> tuple[Tensor, int]:
+        items = self.items_per_epoch // self.updates_per_epoch
+        own = np.isin(batch.members, np.unique(batch.members)[self.share])
+        if not own.any():
+            return torch.zeros(()), items
+        linear, residuals = self._residuals(batch.rows, training=True)
+        scored = max(1, int((~residuals.isnan()).sum()))
+        windows = self._windows(batch.rows[own], batch.members[own])
+        part = self._on_device(_Batch(windows, linear[own], residuals[own]))
+        correction = self.network(part.windows, part.linear)
+        return items * (self._summed_loss(part.residuals, correction) / scored), items
+
+    def contents(self) -> Contents:
+        origins = self.origins
+        tables = origins.panel.targets, origins.history.numpy(), origins.known
+        fitted = np.arange(len(self.cuts)) < self.cuts
+        return (each[fitted] for each in tables), (each[~fitted] for each in tables)
 
     def validation_loss(self) -> float:
-        """Also calibrates the network, in buffers that are kept with its weights."""
+        """Also calibrates the network, in buffers that are kept with its weights.
+
+        That needs every origin at once, so the first process does it all.
+        """
         assert self.validation is not None
+        if self.share.start:
+            return 0.0
         network, batch = self.network, self._on_device(self.validation)
         correction = network(batch.windows, batch.linear)
         ordered = Correction(*(each[self.order] for each in correction))
         residuals = batch.residuals[self.order]
         calibrate(network, ordered, residuals, self.options.coverage, self.independent)
-        return self._mean_loss(batch.residuals, network.calibrated(correction)).item()
+        loss = self._summed_loss(batch.residuals, network.calibrated(correction))
+        return (loss / (~batch.residuals.isnan()).sum()).item()
 
-    def _mean_loss(self, residuals: Tensor, correction: Correction) -> Tensor:
+    def _summed_loss(self, residuals: Tensor, correction: Correction) -> Tensor:
         present = ~residuals.isnan()
         shift, below, above = correction
         losses = quantile_loss(residuals.nan_to_num() - shift, below, above, self.options.coverage)
-        return (losses * present).sum() / present.sum().clamp(min=1)
+        return (losses * present).sum()
 
     def _fit_linear(self, every: np.ndarray, covariate_groups: list[int]) -> Autoregression:
         """Fit the network's linear path on all rows; return a twin that has not seen validation."""
@@ -144,21 +178,28 @@ class ForecastObjective:
         random = np.random.default_rng(self.options.seed)
         kept = random.random(len(rows)) < max(1 / self.stride, LEAST_VALIDATED / max(1, len(rows)))
         kept &= (random.random(len(rows) + 1) < most / max(1, kept.sum()))[members]
-        return rows[kept], np.unique(members[kept], return_inverse=True)[1]
+        return rows[kept], members[kept]
 
     def _training_changes(self, rows: np.ndarray) -> Tensor:
         hidden = torch.from_numpy(self.origins.ahead(rows) >= self.cuts[rows, None])
         return self.origins.changes(rows).masked_fill_(hidden[..., None], torch.nan)
 
-    def _batch(self, rows: np.ndarray, members: np.ndarray, *, training: bool) -> _Batch:
+    def _residuals(self, rows: np.ndarray, *, training: bool) -> tuple[Tensor, Tensor]:
+        """The linear path's forecasts, and what they leave."""
         linear = self.linear(self.origins.regressors(rows))
         changes = self._training_changes(rows) if training else self.origins.changes(rows)
-        residuals = (changes - linear) / self.network.error.cpu()
+        return linear, ((changes - linear) / self.error).clamp(-LARGEST_RESIDUAL, LARGEST_RESIDUAL)
+
+    def _windows(self, rows: np.ndarray, members: np.ndarray) -> Windows:
+        members = np.unique(members, return_inverse=True)[1]
         # The first half of a context warms the state up.
-        windows = self.origins.windows(rows, members, self.span + self.span // 2)
-        return _Batch(windows, linear, residuals.clamp(-LARGEST_RESIDUAL, LARGEST_RESIDUAL))
+        return self.origins.windows(rows, members, self.span + self.span // 2)
 
     def _on_device(self, batch: _Batch) -> _Batch:
         device = self.network.error.device
-        windows = Windows(*(each.to(device) for each in batch.windows))
-        return _Batch(windows, batch.linear.to(device), batch.residuals.to(device))
+        history, lengths, origins, known = batch.windows
+        # Layers read lengths on the CPU.
+        windows = Windows(
+            send(history, device), lengths, send(origins, device), send(known, device)
+        )
+        return _Batch(windows, send(batch.linear, device), send(batch.residuals, device))

@@ -83,7 +83,7 @@ class Options:
     )
     learning_rate: float = option(POSITIVE, "the peak learning rate")
     weight_decay: float = option(NOT_NEGATIVE, "decoupled weight decay of matrices")
-    batch_size: int = option(COUNT, "sequences in a batch")
+    batch_size: int = option(COUNT, "sequences in a batch, of all processes together")
     clip: float = option(NOT_NEGATIVE, "largest norm of the gradient; 0 for no limit")
     holdout: float = option(FRACTION, "keep this end of the data out of training and validation")
     seed: int = option(SEED, "seed of the weights, the order of the data and dropout")
