@@ -26,6 +26,7 @@ Work = Literal[
     "bound_stream",
     "pitfall",
     "spiking",
+    "reach",
     ReservoirWork,
     Recall,
     Rule,

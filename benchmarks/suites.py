@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import get_args
 
 from benchmarks.cases import CUSTOM_GATES, STOCK_GATES, Case, Feature, Rule, Shape, Work
+from benchmarks.peers import reach
 from benchmarks.tables import Column, Ratio, Table
 
 SIZES = {
@@ -158,6 +159,14 @@ SUITES = {
             ),
             Column("NumPy loop", "numpy"),
             Column("tuned NumPy", "numpy", (("work", "tuned_recall"),)),
+        )
+    ],
+    "reach": [
+        against(
+            f"Training an arm to reach within 1 cm in every direction, in {reach.UPDATES} updates",
+            cases("reach", [Shape(80, 16, 6, 32)], [reach.RUNGE_KUTTA, reach.EULER]),
+            LOOP,
+            unit="s",
         )
     ],
     "compile": [

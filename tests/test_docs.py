@@ -14,6 +14,7 @@ RESULTS = {
     "docs/analysis.md": "len(verdicts) == 2",
     "docs/explain.md": "'finite difference' in page.lower()",
     "docs/classify.md": "scores['accuracy'] > 0.8",
+    "docs/closed-loops.md": "report.passed and controller.input.weight.grad.any()",
     "docs/forecast.md": "scores['mae'] < scores['baseline']['mae']",
     "docs/hopfield.md": "(recalled == patterns).all() and (np.diff(energies) <= 1e-6).all()",
     "docs/liquid.md": "accuracy > 0.9 and spikes.any()",

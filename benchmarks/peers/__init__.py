@@ -17,4 +17,6 @@ def prepare(peer: str, case: Case) -> Variants:
     module = f"{peer}_rules" if case.work in get_args(Rule) else f"{peer}_peer"
     if case.work in get_args(Recall):
         module = f"{peer}_hopfield"
+    if case.work == "reach":
+        module = f"{peer}_reach"
     return getattr(import_module(f"benchmarks.peers.{module}"), case.work)(case)

@@ -1,8 +1,8 @@
 """Centre-out reaching. A GRU's torques are trained through the arm that they move.
 
 The network is told where the target is, and senses the joints' angles and speeds 50 ms late. It
-pays for the hand's distance from the target at the end, and for changes of torque (Uno, Kawato and
-Suzuki, 1989). In training the arm is pushed at random, so that feedback is worth using.
+pays for not resting on the target at the end, and for changes of torque. In training the arm is
+pushed at random, so that feedback is worth using.
 """
 
 import math
@@ -26,9 +26,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 DISTANCE, TRAINED, TESTED = 0.1, 8, 64  # m, and numbers of directions
-DELAY, STEPS, ARRIVAL, PUSH_STEPS = 5, 70, 50, 5  # in steps of 10 ms
+DELAY, STEPS, ARRIVAL, PUSH_STEPS = 5, 80, 60, 5  # in steps of 10 ms
 PUSH, TEST_PUSH_STEP = 1.0, 15  # N m
-SMOOTHNESS = 1.0
+# The cost of a miss, of speed after arrival and of a change of torque, each for its square.
+WEIGHTS = 100.0, 3.0, 1.0
 # Adam's rate, and its share of the updates.
 SCHEDULE = (1e-2, 0.5), (3e-3, 0.3), (5e-4, 0.2)
 
@@ -66,7 +67,10 @@ def run(*, units: int = 32, updates: int = 1500, integrator: Integrator = runge_
             reaches = reach(directions, _pushes(onsets, PUSH * torch.randn(len(onsets), 2)))
             miss = reaches.position[ARRIVAL:] - DISTANCE * directions
             changes = reaches.torque.diff(dim=0, prepend=torch.zeros(1, len(directions), 2))
-            descend((miss / DISTANCE).square().mean() + SMOOTHNESS * changes.square().mean())
+            costs = torch.stack(
+                [x.square().mean() for x in (miss, reaches.velocity[ARRIVAL:], changes)]
+            )
+            descend(costs @ torch.tensor(WEIGHTS))
             misses.append(100 * float(miss[-1].detach().norm(dim=1).mean()))
 
     push = _pushes(torch.full((TESTED,), TEST_PUSH_STEP), torch.tensor([0, -PUSH]))
@@ -100,9 +104,10 @@ def _draw(
     arm: TwoLinkArm, free: _Reaches, pushed: _Reaches, misses: list[float], figure: "Figure"
 ) -> None:
     figure.set_size_inches(11, 5.8)
-    charts = figure.subplot_mosaic("ABC;ADE", width_ratios=[1.6, 1, 1])
+    figure.set_layout_engine("constrained", wspace=0.05, hspace=0.06)
+    charts = figure.subplot_mosaic("ABC;ADE", width_ratios=[1.25, 1, 1])
     paths, speeds, torques, errors, learning = restyle(*charts.values())
-    titles = "Hand paths", "Speed", "Answer to a push at the elbow", "End error", "Learning"
+    titles = "Hand paths", "Speed", "Response to a push at the elbow", "End error", "Learning"
     for (letter, axes), title in zip(charts.items(), titles, strict=True):
         axes.set_title(f"{letter}   {title}", loc="left", fontsize="medium")
     _draw_paths(arm, free, paths)
@@ -131,6 +136,7 @@ def _draw(
 
     learning.semilogy(misses, color="black", linewidth=0.6)
     learning.set(xlabel="update", ylabel="mean end error, pushed (cm)")
+    learning.yaxis.set_major_formatter("{x:g}")
     for axes in (errors, learning):
         axes.axhline(1, color=GREY, linestyle="--", linewidth=0.8)
 
@@ -146,7 +152,7 @@ def _draw_paths(arm: TwoLinkArm, free: _Reaches, axes: "Axes") -> None:
     targets = (joints[2] + 100 * DISTANCE * _directions(2 * TRAINED)).T
     marks = axes.scatter(*targets, 90, facecolors="none", edgecolors=GREY)
     for name, joint in zip(("shoulder", "elbow"), joints.tolist(), strict=False):
-        axes.annotate(name, joint, (0, -18), textcoords="offset points", ha="center", size="small")
+        axes.annotate(name, joint, (-14, -3), textcoords="offset points", ha="right", size="small")
     labels = "trained", "never trained", "target"
     axes.legend([trained[0], between[0], marks], labels, frameon=False, fontsize="small")
     axes.set(xlabel="x (cm)", ylabel="y (cm)", aspect="equal")
