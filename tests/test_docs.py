@@ -22,6 +22,7 @@ RESULTS = {
     "docs/spiking.md": "spikes.any() and cell.recurrent.weight.grad.any()",
     "docs/tables.md": "table.numbers('level')[0] == 1234.5",
     "docs/tag.md": "answers[0]['tags'] == ['PRON', 'VERB', 'DET', 'NOUN']",
+    "docs/training.md": "again.outcome.updates == model.outcome.updates",
     "docs/transcribe.md": "answers == [{'text': 'baa'}]",
     "docs/translate.md": "model.predict(['Good night.']) == [{'text': 'Bonne nuit.'}]",
 }

@@ -71,9 +71,10 @@ def inspect(data: str, out: str, **loading: Any) -> int:
 
 
 def export(out: str, **loading: Any) -> int:
-    from recurra.export import to_onnx
+    from recurra.export import open_saved, to_onnx
 
-    print(f"Saved in {' and '.join(map(str, to_onnx(_load(loading), out)))}.", file=sys.stderr)
+    paths = to_onnx(open_saved(**loading), out)
+    print(f"Saved in {' and '.join(map(str, paths))}.", file=sys.stderr)
     return 0
 
 

@@ -256,6 +256,7 @@ class _Run:
     def _validate(self) -> None:
         if not self.objective.validation_items:
             return
+        self._agree()
         began = self.clock.elapsed
         self.world.align(self.network)  # batch normalisation has seen other rows in each
         self.network.eval()

@@ -5,6 +5,8 @@ Each method of `World` must be called by every process, in the same order.
 
 import atexit
 import os
+import secrets
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -91,7 +93,9 @@ def joined() -> Iterator[World]:
         return
     try:
         if not distributed.is_initialized():
-            distributed.init_process_group("gloo")
+            store, rank, size = next(distributed.rendezvous("env://"))
+            store = fresh_part(store, rank, size)
+            distributed.init_process_group("gloo", store=store, rank=rank, world_size=size)
             atexit.register(_leave)
         is_gloo = distributed.get_backend() == "gloo"
         yield World(distributed.group.WORLD if is_gloo else distributed.new_group(backend="gloo"))
@@ -101,6 +105,30 @@ def joined() -> Iterator[World]:
             raise
         reason = str(error).splitlines()[0].rpartition("] ")[2].split(". ")[0]
         raise RecurraError(f"Lost contact with the other processes: {reason}") from error
+
+
+def fresh_part(store: Any, rank: int, size: int) -> Any:
+    """A part of `store` that no earlier attempt has used.
+
+    torchrun keeps its store when it restarts a job, with the addresses of the dead in it, and its
+    count of restarts can differ between machines. So the first process names the attempt, and
+    tells each that takes a ticket.
+    """
+    if rank:
+        name = store.get(f"recurra/answer {store.add('recurra/tickets', 1)}").decode()
+        store.add(f"{name}/arrived", 1)
+        return distributed.PrefixStore(name, store)
+    name, answered = f"recurra/{secrets.token_hex(8)}", 0
+    deadline = time.monotonic() + store.timeout.total_seconds()
+    while store.add(f"{name}/arrived", 0) < size - 1:
+        if time.monotonic() > deadline:
+            raise distributed.DistStoreError("not all of them have started")
+        if answered < store.add("recurra/tickets", 0):
+            answered += 1
+            store.set(f"recurra/answer {answered}", name)
+        else:
+            time.sleep(0.01)
+    return distributed.PrefixStore(name, store)
 
 
 def _leave() -> None:
