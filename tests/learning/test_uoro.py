@@ -77,3 +77,9 @@ def test_a_backward_pass_that_hides_its_derivative_is_refused():
     cell = Formula(lambda cell, x, h: Opaque.apply(cell.drive(x, h)), INPUTS, UNITS).double()
     with pytest.raises(ValueError, match="once_differentiable"):
         UORO().backward(Recurrent(cell), *data(), Readout().loss)
+
+
+def test_each_row_keeps_one_number_for_each_parameter():
+    layer, x = Recurrent(cells.Elman(INPUTS, UNITS)), torch.randn(5, 2, INPUTS)
+    _, carry = UORO().backward(layer, x, x, lambda outputs, _: outputs.sum())
+    assert carry.memory.influence.layout.directions == 1

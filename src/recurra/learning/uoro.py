@@ -50,6 +50,8 @@ class _Estimating:
         self, cell: Any, x: Tree, carried: Tree, context: Tree, weights: Tree
     ) -> tuple[Tree, Tree]:
         state, (direction, mark) = carried
+        # Its gradient is zero, but would be carried like RTRL's, one for each of its numbers.
+        direction = [part.detach() for part in direction]
         result: list[Tree] = []
 
         def advance(floats: list[Tensor]) -> list[Tensor]:
