@@ -91,14 +91,18 @@ class _Fused(nn.RNNBase):
     def _run(self, input: Any, hx: Any) -> tuple[Any, Any]:
         data = input.data if isinstance(input, PackedSequence) else input
         result = None
-        if isinstance(data, Tensor) and data.is_cpu:
-            if precision.autocast_device(data):
-                with torch.autocast("cpu", enabled=False):
+        if isinstance(data, Tensor) and (data.is_cpu or self._takes(input, data)):
+            if device := precision.autocast_device(data):
+                with torch.autocast(device, enabled=False):
                     widened = precision.widened((input, hx), precision.parameter_type(self))
                     result = self._run_fused(*widened)
             else:
                 result = self._run_fused(input, hx)
         return result or super().forward(input, hx)
+
+    def _takes(self, input: Any, data: Tensor) -> bool:
+        """Whether to run a call on another device than the CPU."""
+        return self.backend != "auto"
 
     def _run_fused(self, input: Any, hx: Any) -> tuple[Any, Any] | None:
         """The result, or None to leave the call to PyTorch."""
@@ -125,7 +129,7 @@ class _Fused(nn.RNNBase):
             [held[name] if name in held else getattr(self, name) for name in names]
             for names in self._all_weights
         ]
-        if weights[0][0].dtype is not x.dtype or not weights[0][0].is_cpu:
+        if weights[0][0].dtype is not x.dtype or weights[0][0].device != x.device:
             return None
 
         x, final = self._run_layers(x, states, weights, timeline)
@@ -158,7 +162,7 @@ class _Fused(nn.RNNBase):
             shape = (count, size) if unbatched else (count, batch_size, size)
             if not isinstance(part, Tensor) or part.shape != shape:
                 return None
-            if part.dtype is not x.dtype or not part.is_cpu:
+            if part.dtype is not x.dtype or part.device != x.device:
                 return None
             if order is not None:
                 part = part.index_select(1, order)

@@ -1,5 +1,6 @@
 """A program's run as one node of autograd's graph."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from recurra.engine import tree
 from recurra.engine.call import PLAIN_TYPES, Tensors, Timeline
+from recurra.engine.errors import CompileError, FallbackWarning
 from recurra.engine.program import Program
 from recurra.engine.reference import is_transformed, run_reference
 
@@ -26,8 +28,8 @@ class _Scan(torch.autograd.Function):
     def forward(
         ctx: Any, program: Program, timeline: Timeline, keys: Tensor | None, *flat: Tensor
     ) -> tuple[Tensor, ...]:
-        results, groups, tape = program.forward(program.arrangement.refill(flat), timeline, keys)
-        ctx.run = program, timeline, groups, [tensor.shape for tensor in flat]
+        results, rows, tape = program.forward(program.arrangement.refill(flat), timeline, keys)
+        ctx.run = program, timeline, rows, [tensor.shape for tensor in flat]
         ctx.save_for_backward(keys, tape, *flat)
         ctx.set_materialize_grads(False)
         pairs = zip(results, program.trace.results, strict=True)
@@ -43,13 +45,19 @@ class _Scan(torch.autograd.Function):
 
 
 def _differentiate(ctx: Any, seeds: Sequence[Tensor | None]) -> list[Tensor | None]:
-    (program, timeline, groups, shapes), (keys, tape, *flat) = ctx.run, ctx.saved_tensors
+    (program, timeline, rows, shapes), (keys, tape, *flat) = ctx.run, ctx.saved_tensors
     if [tensor.shape for tensor in flat] != shapes:  # assigning to .data escapes autograd's check
         raise RuntimeError("a tensor changed its shape between the forward and the backward pass")
     tensors = program.arrangement.refill(flat)
     if torch.is_grad_enabled() or is_transformed() or any(map(_is_wrapped, seeds)):
         return _differentiate_loop(program, tensors, timeline, keys, seeds)
-    return program.backward(tensors, timeline, groups, tape, seeds)
+    try:
+        return program.backward(tensors, timeline, rows, tape, seeds)
+    except CompileError as error:
+        name = program.template.cell._get_name()
+        message = f"the gradient of {name} runs on the slow reference loop: {error}"
+        warnings.warn(message, FallbackWarning, stacklevel=1)
+        return _differentiate_loop(program, tensors, timeline, keys, seeds)
 
 
 def _is_wrapped(seed: Tensor | None) -> bool:
@@ -67,7 +75,7 @@ def _differentiate_loop(
 ) -> list[Tensor | None]:
     """A gradient that can itself be differentiated or vmapped, from the reference loop."""
     create_graph = torch.is_grad_enabled()
-    with torch.enable_grad(), torch.autocast("cpu", enabled=False):
+    with torch.enable_grad(), torch.autocast(program.trace.device.type, enabled=False):
         # New nodes, so that the gradient stops at them even if one feeds another.
         aliases = tensors.map(lambda tensor: tensor.view_as(tensor))
         call = program.template._replace(timeline=timeline).holding(aliases)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
-from torch import Tensor, float32, float64, nn, strided
+from torch import Tensor, dtype, float32, float64, nn, strided
 
 from recurra.engine import tree
 from recurra.engine.replica import replicate
@@ -94,12 +94,14 @@ class Call(NamedTuple):
     timeline: Timeline
     context: Tree = None  # (batch, ...), the same at every step
     weights: Tree = None  # no batch axis; for parameters that the cell does not own
+    autocast: dtype | None = None  # the type that the caller's autocast would give products
 
     def holding(self, tensors: Tensors[Tensor]) -> "Call":
         """The same call on other tensors, with a replica of the cell."""
         rest = iter(tensors.all())
         trees = self.inputs, self.state, self.context, self.weights
         inputs, state, context, weights = tree.unflatten(tree.flatten(trees)[1], rest)
-        return Call(
-            self.step, replicate(self.cell, rest), inputs, state, self.timeline, context, weights
+        cell = replicate(self.cell, rest)
+        return self._replace(
+            cell=cell, inputs=inputs, state=state, context=context, weights=weights
         )

@@ -33,7 +33,7 @@ def _outline(values: Tree) -> object:
 
 
 def freeze_program(program: Program, call: Call, tensors: Tensors[Tensor]) -> Advance:
-    trace, dtype = program.trace, program.trace.dtype
+    trace, dtype, device = program.trace, program.trace.dtype, program.trace.device
     with torch.no_grad():
         dense = tensors.map(lambda tensor: contiguous(tensor.detach()))
         operands = program.forward_operands(program.forward_pass, dense, call.timeline)
@@ -51,7 +51,7 @@ def freeze_program(program: Program, call: Call, tensors: Tensors[Tensor]) -> Ad
         if found != structure:
             return None
         for position, (tensor, (shape, kind)) in enumerate(zip(given, expected, strict=False)):
-            if tensor.shape != shape or tensor.dtype is not kind or not tensor.is_cpu:
+            if tensor.shape != shape or tensor.dtype is not kind or tensor.device != device:
                 return None
             if kind is not dtype or not tensor.is_contiguous() or tensor.is_neg():
                 given[position] = tensor.detach().to(dtype).resolve_neg().contiguous()

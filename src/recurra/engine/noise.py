@@ -95,6 +95,8 @@ class CounterNoise(DispatchMode):
         self.draws = 0
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if op is aten.native_dropout.default and args[2] is not False:
+            return self._dropout(*args[:2])
         distribution = DISTRIBUTIONS.get(op.overloadpacket)
         named = bind_arguments(op, args, kwargs) if distribution else {}
         if distribution is None or named.get("generator") is not None or "out" in named:
@@ -106,6 +108,12 @@ class CounterNoise(DispatchMode):
         like = torch.empty(result.shape, dtype=precision, device=result.device)
         self.draws += 1
         return result.copy_(distribution(*self.source(self.draws - 1, like), **named))
+
+    def _dropout(self, x: Tensor, probability: float) -> tuple[Tensor, Tensor]:
+        """On a GPU dropout is one operation. It draws here as it does on the CPU."""
+        draw = torch.empty_like(x), 1 - probability
+        kept = self.__torch_dispatch__(aten.bernoulli_.float, (), draw)
+        return x * (kept / (1 - probability or 1)), kept != 0
 
 
 def _empty_result(named: dict[str, Any]) -> Tensor:

@@ -9,39 +9,39 @@ import torch
 from torch import Tensor
 
 from recurra.engine.call import Call, Tensors, Timeline
-from recurra.engine.cpu import Groups, Kernel, new_tensor
 from recurra.engine.errors import CompileError
 from recurra.engine.graph import dense_strides
 from recurra.engine.planning.plan import Plan
 from recurra.engine.planning.scans import Scan, backward_scan, forward_scan
 from recurra.engine.planning.schedule import schedule
 from recurra.engine.planning.unused import without_outputs
+from recurra.engine.targets import Kernel, Target
 from recurra.engine.tracing.trace import Trace
 
 
 @functools.lru_cache(maxsize=128)
-def _compile(scan: Scan, dtype: torch.dtype) -> tuple[Plan, Kernel]:
+def _compile(scan: Scan, target: Target) -> tuple[Plan, Kernel]:
     plan = schedule(scan)
-    return plan, Kernel(plan, dtype)
+    return plan, target.compile(plan)
 
 
 class Pass:
     """One direction's kernel, and the parameter expressions that it reads."""
 
-    def __init__(self, trace: Trace, scan: Scan) -> None:
-        self.plan, self.kernel = _compile(scan, trace.dtype)
+    def __init__(self, trace: Trace, scan: Scan, target: Target) -> None:
+        self.plan, self.kernel = _compile(scan, target)
         read = {buffer.number for buffer in self.plan.buffers("shared")}
         self.prepare = trace.preparation(sorted(read | {w.shared for w in self.plan.weights}))
-        self._dtype = trace.dtype
+        self._target = target
 
     def operands(self, tensors: Tensors[Tensor], timeline: Timeline) -> dict[str, Any]:
         """Those that are made alike in both directions."""
-        dtype = self._dtype
+        dtype = self._target.dtype
         return {
             "input": [as_rows(x, timeline.leading_axes, dtype) for x in tensors.inputs],
             "context": [as_rows(context, 1, dtype) for context in tensors.contexts],
             "shared": self.prepare(tensors.parameters),
-            "sum": [new_tensor(shape, dtype) for shape in self.plan.totals],
+            "sum": list(map(self._target.empty, self.plan.totals)),
         }
 
     def run(self, timeline: Timeline, operands: dict[str, Any], keys: Tensor | None = None) -> None:
@@ -49,14 +49,15 @@ class Pass:
         self.kernel(self.kernel.prepare(timeline)[0], operands, None, keys)
 
 
-def _backward_pass(trace: Trace, unused: tuple[int, ...]) -> Pass:
-    return Pass(trace, without_outputs(backward_scan(trace.graph), unused))
+def _backward_pass(trace: Trace, target: Target, unused: tuple[int, ...]) -> Pass:
+    return Pass(trace, without_outputs(backward_scan(trace.graph), unused), target)
 
 
 class Program:
     def __init__(self, trace: Trace, call: Call, tensors: Tensors[Tensor]) -> None:
         self.trace = trace
-        self.backward_pass = functools.cache(functools.partial(_backward_pass, trace))
+        self.target = target = Target.of(trace.device, trace.dtype, call.autocast)
+        self.backward_pass = functools.cache(functools.partial(_backward_pass, trace, target))
         """For the outputs that get no gradient."""
         self.template = call.holding(tensors.map(lambda _: torch.empty(0)))
         """The call as it was traced, without its tensors: the cell may change afterwards."""
@@ -66,7 +67,7 @@ class Program:
 
     @functools.cached_property
     def forward_pass(self) -> Pass:
-        return Pass(self.trace, forward_scan(self.trace.graph))
+        return Pass(self.trace, forward_scan(self.trace.graph), self.target)
 
     def forward_operands(
         self, forward: Pass, tensors: Tensors[Tensor], timeline: Timeline
@@ -75,21 +76,21 @@ class Program:
         operands = forward.operands(tensors, timeline)
         operands["initial"] = [as_rows(state, 1, dtype) for state in tensors.states]
         operands["final"] = list(map(_dense_like, operands["initial"]))
-        operands["output"] = [new_tensor(leading + y.row_shape, dtype) for y in self.trace.outputs]
+        operands["output"] = [self.target.empty(leading + y.row_shape) for y in self.trace.outputs]
         return operands
 
     def forward(
         self, tensors: Tensors[Tensor], timeline: Timeline, keys: Tensor | None
-    ) -> tuple[list[Tensor], Groups, Tensor | None]:
+    ) -> tuple[list[Tensor], Any, Tensor | None]:
         """The outputs followed by the final states, and what the backward pass needs."""
         operands = self.forward_operands(self.forward_pass, tensors, timeline)
         kernel = self.forward_pass.kernel
-        groups, tape = kernel.prepare(timeline)
-        kernel(groups, operands, tape, keys)
+        rows, tape = kernel.prepare(timeline)
+        kernel(rows, operands, tape, keys)
         results = operands["output"] + operands["final"]
         if self.needs_checking:
             results = self.checked(results, operands["sum"])
-        return results, groups, tape
+        return results, rows, tape
 
     def checked(self, results: Sequence[Tensor], faults: Sequence[Tensor]) -> list[Tensor]:
         """The results in their own types, if the kernel's floats could hold them."""
@@ -102,7 +103,7 @@ class Program:
         self,
         tensors: Tensors[Tensor],
         timeline: Timeline,
-        groups: Groups,
+        rows: Any,
         tape: Tensor | None,
         seeds: Sequence[Tensor | None],
     ) -> list[Tensor | None]:
@@ -119,12 +120,12 @@ class Program:
         operands = backward.operands(tensors, timeline)
         operands["output_grad"] = output_grads
         inputs = zip(tensors.inputs, graph.input_grads, strict=True)
-        operands["output"] = [new_tensor(x.shape, dtype) for x, needed in inputs if needed]
+        operands["output"] = [self.target.empty(x.shape) for x, needed in inputs if needed]
 
         contexts = zip(tensors.contexts, graph.context_grads, strict=True)
         carried = tensors.states + [context for context, needed in contexts if needed]
         operands["initial"] = initial = [
-            zeros(like.shape, dtype) if seed is None else as_rows(seed, 1, dtype)
+            self.target.zeros(like.shape) if seed is None else as_rows(seed, 1, dtype)
             for like, seed in zip_longest(carried, seeds[count:])
         ]
         operands["final"] = [
@@ -132,7 +133,7 @@ class Program:
             for like, carry in zip(carried, initial, strict=True)
         ]
 
-        backward.kernel(groups, operands, tape)
+        backward.kernel(rows, operands, tape)
         sequences, finals = iter(operands["output"]), iter(operands["final"])
         return [
             *[next(sequences) if needed else None for needed in graph.input_grads],
@@ -140,12 +141,6 @@ class Program:
             *[next(finals) if needed else None for needed in graph.context_grads],
             *self.trace.parameter_gradients(tensors.parameters, operands["sum"]),
         ]
-
-
-@functools.lru_cache(maxsize=64)
-def zeros(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
-    """One row of zeros, repeated. Kernels only read it."""
-    return torch.zeros(shape[1:], dtype=dtype, device="cpu").expand(shape)
 
 
 def _dense_like(tensor: Tensor) -> Tensor:

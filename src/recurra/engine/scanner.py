@@ -139,6 +139,7 @@ class Scanner:
         structures = input_structure, state_structure, context_structure, weight_structure
         key = (
             (call.step, structures, torch.is_grad_enabled(), torch.get_default_dtype()),
+            call.autocast,
             _describe_rows("input", inputs, timeline.leading_shape()),
             _describe_rows("state or context", states + contexts, (timeline.batch_size,)),
             *describe(weights),
@@ -181,7 +182,7 @@ def _describe_rows(what: str, tensors: list[Tensor], leading: tuple[int, ...]) -
         shape = tuple(x.shape)
         if shape[:axes] != leading:
             raise ValueError(f"the shape of each {what} must start with {leading}, got {shape}")
-        facts += shape[axes:], type(x) in PLAIN_TYPES, x.dtype, x.requires_grad, x.is_cpu
+        facts += shape[axes:], type(x) in PLAIN_TYPES, x.dtype, x.requires_grad, x.device
     return facts
 
 

@@ -84,13 +84,15 @@ class Recurrent(Layer):
         resets: Tensor | None,
         context: Tree,
         traces: Traces | None,
+        autocast: torch.dtype | None = None,
     ) -> tuple[Tree, Tree]:
         steps, batch_size = arguments.sequence_size(x, self.batch_first)
         if device := precision.autocast_device(x):
             dtype = precision.parameter_type(self.cell)
             x, state, context = precision.widened((x, state, context), dtype)
+            autocast = torch.get_autocast_dtype(device)
             with torch.autocast(device, enabled=False):
-                return self._run(x, state, lengths, resets, context, traces)
+                return self._run(x, state, lengths, resets, context, traces, autocast)
 
         if lengths is not None:
             lengths = tuple(arguments.checked_lengths(lengths, steps, batch_size).tolist())
@@ -117,7 +119,7 @@ class Recurrent(Layer):
             inputs = swap_leading_axes(inputs)
 
         timeline = Timeline(steps, batch_size, lengths, self.reverse)
-        call = Call(step, self.cell, inputs, state, timeline, constants)
+        call = Call(step, self.cell, inputs, state, timeline, constants, None, autocast)
         try:
             outputs, final_state = self._scanner(call, self.backend)
         except (RuntimeError, ValueError, TypeError) as error:

@@ -9,13 +9,13 @@ from torch import Tensor
 
 from recurra.engine import noise, tree
 from recurra.engine.call import Timeline
-from recurra.engine.cpu import multiply, new_tensor, spaced_tensor
+from recurra.engine.cpu import multiply, spaced_tensor
 from recurra.engine.online.local import NotLocalError
 from recurra.engine.online.run import Earlier, Layout
 from recurra.engine.online.scans import online_scans
 from recurra.engine.online.terms import Term
 from recurra.engine.planning.unused import without_outputs
-from recurra.engine.program import Pass, Program, as_rows, zeros
+from recurra.engine.program import Pass, Program, as_rows
 from recurra.engine.scanner import Found
 
 Feedback = Callable[[int, Tensor, int], Tensor]
@@ -29,6 +29,7 @@ class _Kernels:
 
     def __init__(self, program: Program, cut: bool) -> None:
         self.trace = trace = program.trace
+        self.target = target = program.target
         self.scans = scans = online_scans(trace.graph, cut)
         size = sum(leaf.size for leaf, _ in scans.backward.carries)
         self.is_local = scans.units is not None or not size
@@ -38,28 +39,31 @@ class _Kernels:
         if scans.units is None:
             self.layout = Layout(size, size, shapes, owners)
         else:
-            members = tuple(map(torch.from_numpy, scans.units.members))
+            members = tuple(
+                torch.from_numpy(each).to(target.device) for each in scans.units.members
+            )
             self.layout = Layout(size, int(scans.units.ranks.max()) + 1, shapes, owners, members)
         widths = [sum(factor.size for factor in term.factors) for term in scans.terms]
         self.saved_widths = [*widths, scans.forward.outputs[-1].size - sum(widths)]
         self.backward = functools.cache(
-            lambda unused: Pass(trace, without_outputs(scans.backward, unused))
+            lambda unused: Pass(trace, without_outputs(scans.backward, unused), target)
         )
 
     @functools.cached_property
     def forward(self) -> Pass:
-        return Pass(self.trace, self.scans.forward)
+        return Pass(self.trace, self.scans.forward, self.target)
 
     @functools.cached_property
     def directions(self) -> Pass:
-        return Pass(self.trace, self.scans.directions)
+        return Pass(self.trace, self.scans.directions, self.target)
 
     @functools.cached_property
     def seeds(self) -> Tensor:
         """(directions, state)"""
         units, count = self.scans.units, self.layout.directions
-        ranks = torch.arange(count) if units is None else torch.from_numpy(units.ranks)
-        return (torch.arange(count)[:, None] == ranks).to(self.trace.dtype)
+        directions = torch.arange(count, device="cpu")
+        ranks = directions if units is None else torch.from_numpy(units.ranks)
+        return (directions[:, None] == ranks).to(self.target.device, self.target.dtype)
 
 
 _kernels = functools.lru_cache(maxsize=32)(_Kernels)
@@ -95,7 +99,7 @@ class CompiledRun:
         forward, trace = self._kernels.forward, program.trace
         operands = program.forward_operands(forward, tensors, timeline)
         results = operands["output"] + operands["final"]
-        self._saved = new_tensor((*timeline[:2], forward.plan.outputs[-1]), trace.dtype)
+        self._saved = program.target.empty((*timeline[:2], forward.plan.outputs[-1]))
         operands["output"].append(self._saved)
         keys = noise.draw_keys(timeline.steps) if trace.noisy else None
         forward.run(timeline, operands, keys)
@@ -116,20 +120,20 @@ class CompiledRun:
             for weight in backward.plan.weights:
                 matrix = shared[weight.shared]
                 shared[weight.shared] = self._feedback(weight.shared, matrix, len(weight.rows))
-        needed = trace.graph.input_grads
+        needed, target = trace.graph.input_grads, self._kernels.target
         shape = timeline.batch_size, self.layout.state_size
         operands: dict[str, Any] = {
             "input": [self._saved],
             "shared": shared,
             "output_grad": given,
-            "initial": [zeros(shape, trace.dtype)],
-            "final": [new_tensor(shape, trace.dtype) if earlier else None],
+            "initial": [target.zeros(shape)],
+            "final": [target.empty(shape) if earlier else None],
             "output": [
-                new_tensor(x.shape, trace.dtype)
+                target.empty(x.shape)
                 for x, gradient in zip(tensors.inputs, needed, strict=True)
                 if gradient
             ],
-            "sum": [new_tensor(total, trace.dtype) for total in backward.plan.totals],
+            "sum": list(map(target.empty, backward.plan.totals)),
         }
         backward.run(timeline, operands)
         if earlier:
@@ -146,7 +150,7 @@ class CompiledRun:
     def jacobians(self, by_terms: Sequence[Tensor]) -> Tensor:
         (steps, batch_size), (size, count) = self._timeline[:2], self.layout[:2]
         terms, like = self._kernels.scans.terms, self._saved
-        by_state = new_tensor((batch_size, count, size), like.dtype)
+        by_state = self._kernels.target.empty((batch_size, count, size))
         shared = self._kernels.directions.prepare(self._found.tensors.parameters)
         widths = [term.gradient.size for term in terms]
         slab = max(_SLAB_FLOATS // (steps * count * sum(widths)), 1)
@@ -185,7 +189,7 @@ class CompiledRun:
 def _sum_over_steps(term: Term, gradient: Tensor, factor: Tensor, result: Tensor) -> None:
     """(steps, rows, directions, m) and (steps, rows, k) give (rows, directions, m, k)."""
     if term.choices:
-        factor = (factor == torch.arange(result.shape[3])).to(factor.dtype)
+        factor = (factor == torch.arange(result.shape[3], device=factor.device)).to(factor.dtype)
     if term.apart:
         pairs = gradient.unflatten(3, (term.vectors, -1)), factor.unflatten(2, (term.vectors, -1))
         result.copy_(torch.einsum("trdvm,trvk->rdvmk", *pairs).flatten(2, 3))

@@ -58,6 +58,13 @@ class Loop(NamedTuple):
     instructions: tuple[Instruction, ...]
     stores: tuple[Store, ...]
 
+    @property
+    def loads(self) -> list[Access]:
+        """With those of the indices that pick rows."""
+        read = [each.attribute for each in self.instructions if each.op == "load"]
+        picked = [access.pick for access in (*read, *(store.target for store in self.stores))]
+        return read + [pick[0] for pick in picked if pick]
+
 
 class Product(NamedTuple):
     """target = source @ weight, for each of a row's `count` vectors; strides are (vector, 1)."""

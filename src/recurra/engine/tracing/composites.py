@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._decomp import decomposition_table
+from torch._decomp import decomposition_table, decompositions
 from torch.nn import functional
 
 from recurra.engine.interception import bind_arguments
@@ -54,7 +54,7 @@ def _axes(x: Tensor, dim: int | Sequence[int] | None) -> list[int]:
 
 def _positions(x: Tensor, dim: int) -> Tensor:
     """0, 1, 2, ... along `dim`, shaped to broadcast against `x`."""
-    return torch.arange(x.shape[dim]).view(-1, *[1] * (x.ndim - 1 - dim % x.ndim))
+    return torch.arange(x.shape[dim], device=x.device).view(-1, *[1] * (x.ndim - 1 - dim % x.ndim))
 
 
 def _added(product: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -88,7 +88,7 @@ def _position(extreme: Callable[..., Any]) -> Callable[..., Any]:
 
 def _triangle(keep: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return lambda x, diagonal: x.masked_fill(
-        ~keep(torch.ones(x.shape[-2:], dtype=torch.bool), diagonal), 0
+        ~keep(x.new_ones(x.shape[-2:], dtype=torch.bool), diagonal), 0
     )
 
 
@@ -167,7 +167,7 @@ def _bmm(a: Tensor, b: Tensor) -> Any:
 def _cumsum(x: Tensor, dim: int, dtype: Any) -> Any:
     if dtype is not None or x.shape[dim] > _LONGEST_CUMULATIVE_SUM:
         return NotImplemented
-    terms, positions = x.movedim(dim, -1)[..., None], torch.arange(x.shape[dim])
+    terms, positions = x.movedim(dim, -1)[..., None], torch.arange(x.shape[dim], device=x.device)
     sums = torch.where(positions[:, None] <= positions, terms, 0).sum(-2)
     return sums.movedim(-1, dim).contiguous()
 
@@ -388,7 +388,7 @@ def _beside(x: Tensor, dim: int) -> list[int]:
 
 def _hits(index: Tensor, count: int) -> Tensor:
     """(..., indices, count): whether each index names each position."""
-    return _checked(index, count)[..., None] == torch.arange(count)
+    return _checked(index, count)[..., None] == torch.arange(count, device=index.device)
 
 
 def _picked(x: Tensor, dim: int, hits: Tensor) -> Tensor:
@@ -450,7 +450,7 @@ def _from_start(index: Tensor, count: int) -> Tensor:
 
 def _checked(index: Tensor, count: int) -> Tensor:
     """The same indices, by way of a lookup that notices any out of range."""
-    return functional.embedding(index, torch.arange(count)[:, None])[..., 0]
+    return functional.embedding(index, torch.arange(count, device=index.device)[:, None])[..., 0]
 
 
 def _one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
@@ -459,7 +459,24 @@ def _one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     return _hits(tensor, num_classes).long()
 
 
+def _lstm_cell(x: Tensor, state: Sequence[Tensor], *weights: Any) -> Any:
+    """A GPU would run a fused operation, with a gradient that has no decomposition."""
+    if x.is_cpu:
+        return torch.lstm_cell(x, list(state), *weights)
+    w_ih, w_hh, b_ih, b_hh = (*weights, None, None)[:4]
+    return decompositions.lstm_cell(functional.linear(x, w_ih, b_ih), *state, w_hh, b_hh, None, 1)
+
+
+def _gru_cell(x: Tensor, h: Tensor, *weights: Any) -> Any:
+    if x.is_cpu:
+        return torch.gru_cell(x, h, *weights)
+    w_ih, w_hh, b_ih, b_hh = (*weights, None, None)[:4]
+    return decompositions.gru_cell_data(x, h, w_ih, b_ih, w_hh, b_hh)
+
+
 FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "lstm_cell": _lstm_cell,
+    "gru_cell": _gru_cell,
     "one_hot": _one_hot,
     "_sparse_mm": torch.mm,
     "linalg_solve": matrices.solve,

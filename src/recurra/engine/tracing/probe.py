@@ -84,7 +84,7 @@ def _stand_ins(
     def rows(tensor: Tensor, leading: int, tracked: bool) -> Tensor:
         shape = batch_size, *tensor.shape[leading:]
         return torch.zeros(
-            shape, dtype=tensor.dtype, device="cpu", requires_grad=gradients and tracked
+            shape, dtype=tensor.dtype, device=tensor.device, requires_grad=gradients and tracked
         )
 
     def copy(tensor: Tensor) -> Tensor:
@@ -162,6 +162,7 @@ def _ordinary_autograd(gradients: bool) -> Iterator[None]:
         torch.inference_mode(False),
         torch.set_grad_enabled(enabled),
         torch.autograd.set_detect_anomaly(False),
+        torch.autograd.set_multithreading_enabled(False),  # a GPU's backward has its own thread
         torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda tensor: tensor),
     ):
         yield

@@ -238,7 +238,7 @@ def sparse_stand_in(matrix: Tensor) -> Tensor:
     if not is_plain or matrix.ndim != 2 or matrix.dense_dim() or matrix.requires_grad:
         raise CompileError("a sparse tensor is supported only as a matrix that is not trained")
     rows, columns = matrix.shape
-    memory = torch.zeros(2 * rows + columns, dtype=matrix.dtype, device="cpu")
+    memory = torch.zeros(2 * rows + columns, dtype=matrix.dtype, device=matrix.device)
     stand_in = memory.as_strided(matrix.shape, (2, 1))
     # Rounded, so that another draw of a random matrix compiles nothing.
     setattr(stand_in, _ENTRIES, 1 << max(matrix._nnz().bit_length() - 1, 0))
@@ -248,7 +248,7 @@ def sparse_stand_in(matrix: Tensor) -> Tensor:
 def _zero_product(op: Any, left: Tensor, right: Tensor) -> Tensor:
     if left.ndim != 2 or left.shape[1:] != right.shape[:1] or left.dtype != right.dtype:
         raise RuntimeError(f"the factors of {op} do not fit each other")
-    return torch.zeros(len(left), right.shape[1], dtype=left.dtype, device="cpu")
+    return torch.zeros(len(left), right.shape[1], dtype=left.dtype, device=left.device)
 
 
 def _memory(tensor: Tensor) -> int:

@@ -140,7 +140,7 @@ def describe(tensors: list[Tensor]) -> list[Any]:
     return [(type(x) in PLAIN_TYPES, *_facts(x)) for x in tensors]
 
 
-_facts = attrgetter("shape", "dtype", "requires_grad", "is_cpu", "layout")
+_facts = attrgetter("shape", "dtype", "requires_grad", "device", "layout")
 _cell_contents, _function_body = attrgetter("cell_contents"), attrgetter("__code__", "__defaults__")
 
 

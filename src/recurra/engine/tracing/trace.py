@@ -13,6 +13,7 @@ from recurra.engine import graph
 from recurra.engine.call import FLOAT_TYPES, PLAIN_TYPES, Call, Tensors, contiguous
 from recurra.engine.errors import CompileError
 from recurra.engine.graph import Node, Shape, StepGraph, Total
+from recurra.engine.targets import EMITTERS
 from recurra.engine.tracing.lowering import Lowering
 from recurra.engine.tracing.probe import Recording, record_step
 from recurra.engine.tracing.recipe import Known, Recipe
@@ -33,8 +34,10 @@ class Result:
 class Trace:
     """Made from a recording at a prime batch size, and valid where `check_batch_size` passes."""
 
-    def __init__(self, recording: Recording, batch_size: int, dtype: torch.dtype) -> None:
-        self.dtype, self.noisy = dtype, recording.noisy
+    def __init__(
+        self, recording: Recording, batch_size: int, dtype: torch.dtype, device: torch.device
+    ) -> None:
+        self.dtype, self.device, self.noisy = dtype, device, recording.noisy
         self.output_structure = recording.output_structure
         self._batch_size, self._transcript = batch_size, recording.transcript
         lowering = Lowering(batch_size, dtype)
@@ -53,7 +56,7 @@ class Trace:
         self._parameters, self._totals = recording.given.parameters, list(lowering.totals)
         self._gradients = recording.gradients.parameters if recording.gradients else []
         self._fixed: Known = {
-            number: torch.tensor(float.fromhex(number), dtype=dtype, device="cpu")
+            number: torch.tensor(float.fromhex(number), dtype=dtype, device=device)
             for number in self.shared
             if isinstance(number, str)
         }
@@ -67,14 +70,19 @@ class Trace:
     ) -> Callable[[Sequence[Tensor]], dict[int, Tensor]]:
         """A function from the parameters to these of the shared values."""
         wanted = [(number, self.shared[number]) for number in numbers]
-        recipe, dtype = self._recipe([value for _, value in wanted]), self.dtype
+        recipe, dtype, device = (
+            self._recipe([value for _, value in wanted]),
+            self.dtype,
+            self.device,
+        )
 
         def prepare(parameters: Sequence[Tensor]) -> dict[int, Tensor]:
             known, shared = self.given(parameters), {}
             recipe.run(known)
             for number, value in wanted:
                 tensor = known[value]
-                shared[number] = tensor if tensor.dtype is dtype else tensor.to(dtype)
+                fits = tensor.dtype is dtype and tensor.device == device
+                shared[number] = tensor if fits else tensor.to(device, dtype)
             return shared
 
         return prepare
@@ -135,7 +143,8 @@ def trace_step(
 
     A trace that matches an `earlier` one has passed that test already.
     """
-    dtype, batch_size = _working_type(tensors), call.timeline.batch_size
+    dtype, device = _working_type(tensors), _working_device(tensors)
+    batch_size = call.timeline.batch_size
     actual = record_step(call, tensors, batch_size, probing=False, gradients=gradients)
 
     def probe() -> Iterator[Trace]:
@@ -144,7 +153,7 @@ def trace_step(
         for prime in _unused_primes(actual):
             try:
                 recording = record_step(call, tensors, prime, probing=True, gradients=gradients)
-                yield Trace(recording, prime, dtype)
+                yield Trace(recording, prime, dtype, device)
             except CompileError as error:
                 refusals.append(error)
                 if error.__cause__ or len(refusals) == _MOST_REFUSALS:
@@ -165,13 +174,20 @@ def _working_type(tensors: Tensors[Tensor]) -> torch.dtype:
     for tensor in tensors.all():
         if type(tensor) not in PLAIN_TYPES:
             raise CompileError(f"there are no kernels for a {type(tensor).__name__}")
-        if not tensor.is_cpu:
-            raise CompileError(f"there are no kernels for the device {tensor.device.type}")
     types = [tensor.dtype for tensor in tensors.all() if tensor.is_floating_point()]
     dtype = types[0] if types else torch.get_default_dtype()
     if dtype not in FLOAT_TYPES:
         raise CompileError(f"there are no kernels for {dtype}")
     return dtype
+
+
+def _working_device(tensors: Tensors[Tensor]) -> torch.device:
+    device, *others = {x.device for x in (*tensors.inputs, *tensors.states, *tensors.contexts)}
+    if others:
+        raise CompileError("the inputs, the state and the context are not on one device")
+    if device.type not in EMITTERS:
+        raise CompileError(f"there are no kernels for the device {device.type}")
+    return device
 
 
 def _unused_primes(actual: Recording) -> Iterator[int]:

@@ -1,0 +1,69 @@
+"""Cuts a recurrent product into the tiles that a persistent kernel holds.
+
+A tile's rows are what one store wrote and its columns are what one load reads, such as a gate, so
+that values pass between stages in registers.
+"""
+
+from collections.abc import Iterable
+from itertools import pairwise
+from math import prod
+from typing import NamedTuple
+
+from recurra.engine.gpu.source import power_of_two
+from recurra.engine.graph import Weight
+from recurra.engine.planning.plan import Access, Buffer, Loop, Plan, Product
+
+_MOST_PARTS = 8
+RUN = 16
+
+
+class Tile(NamedTuple):
+    """Weights packed as (runs, columns, run), padded with zeros.
+
+    Triton gives a run to neighbouring threads and the columns to warps, so a column's sum needs
+    no shared memory.
+    """
+
+    weight: Weight
+    first_row: int  # within the product
+    first_column: int
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        depth = power_of_two(len(self.weight.rows))
+        run = min(depth, RUN)
+        return depth // run, power_of_two(len(self.weight.columns)), run
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+
+def cut_into_tiles(plan: Plan, product: Product) -> list[Tile]:
+    weight, source, target = product.weight, product.source, product.target
+    loops = [stage for stage in plan.during if isinstance(stage, Loop)]
+    is_carry = source.buffer.space == "carry"
+    written = Buffer("next", source.buffer.number) if is_carry else source.buffer
+    stores = [(s.target, x) for x in loops for s in x.stores if s.target.buffer == written]
+    loads = [(access, x) for x in loops for access in x.loads if access.buffer == target.buffer]
+    return [
+        Tile(
+            weight._replace(rows=weight.rows[top:bottom], columns=weight.columns[left:right]),
+            top,
+            left,
+        )
+        for left, right in _parts(loads, target.offset, len(weight.columns))
+        for top, bottom in _parts(stores, source.offset, len(weight.rows))
+    ]
+
+
+def _parts(accesses: Iterable[tuple[Access, Loop]], start: int, size: int) -> list[tuple[int, int]]:
+    """A span cut where the accesses meet, if they are a few separate runs. Else the whole."""
+    spans = set()
+    for access, loop in accesses:
+        if access.strides != (1,):
+            return [(0, size)]
+        spans.add((access.offset - start, access.offset - start + loop.shape[0]))
+    cuts = sorted({0, size, *(end for span in spans for end in span if 0 < end < size)})
+    overlap = any(low < cut < high for low, high in spans for cut in cuts[1:-1])
+    return [(0, size)] if overlap or len(cuts) > _MOST_PARTS + 1 else list(pairwise(cuts))
