@@ -15,6 +15,7 @@ RESULTS = {
     "docs/explain.md": "'finite difference' in page.lower()",
     "docs/classify.md": "scores['accuracy'] > 0.8",
     "docs/closed-loops.md": "report.passed and controller.input.weight.grad.any()",
+    "docs/export.md": "np.allclose(output, layer(torch.tensor(tokens))[0][90:].data, atol=1e-5)",
     "docs/forecast.md": "scores['mae'] < scores['baseline']['mae']",
     "docs/hopfield.md": "(recalled == patterns).all() and (np.diff(energies) <= 1e-6).all()",
     "docs/liquid.md": "accuracy > 0.9 and spikes.any()",

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from recurra import analysis, cells, learning, neuro, nn, spiking
+    from recurra import analysis, cells, export, learning, neuro, nn, spiking
     from recurra.cells import expose
     from recurra.engine import CompileError, FallbackWarning
     from recurra.errors import RecurraError
@@ -27,6 +27,7 @@ __all__ = [
     "analysis",
     "cells",
     "check",
+    "export",
     "expose",
     "learning",
     "load",
@@ -42,6 +43,7 @@ _HOMES = {
     "cells": ["expose"],
     "engine": ["CompileError", "FallbackWarning"],
     "errors": ["RecurraError"],
+    "export": [],
     "layers": ["Bidirectional", "Recurrent", "Stack", "check"],
     "learning": [],
     "models.hopfield": ["Hopfield"],

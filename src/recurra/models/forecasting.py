@@ -93,11 +93,15 @@ class ForecastNetwork(nn.Module):
         """`linear` is the linear path's forecast, (origins, horizon, targets)."""
         outputs, _ = self.encoder(windows.history, lengths=windows.lengths)
         summary = self.dropout(outputs.flatten(0, 1).index_select(0, windows.origins))
+        return self.decode(summary, windows.known, linear)
+
+    def decode(self, summary: Tensor, known: Tensor, linear: Tensor) -> Correction:
+        """From the encoder's output at each origin, (origins, features)."""
         draft = (linear / self.movement).clamp(-INPUT_LIMIT, INPUT_LIMIT)
         hidden = self.hidden(torch.cat([summary, draft.flatten(1)], 1)).relu()
         decoded = self.readout(hidden).unflatten(1, (3, *linear.shape[1:]))
         if self.steps is not None:
-            decoded = decoded + self.steps(hidden, windows.known, draft)
+            decoded = decoded + self.steps(hidden, known, draft)
         shift, below, above = decoded.unbind(1)
         # Where the series is far from linear, it is easiest to take the linear forecast back.
         shift = shift - self.undo.view_as(self.error) * draft

@@ -108,7 +108,7 @@ def _moments(panel: Panel, memory: int) -> tuple[np.ndarray, ...]:
     values = _trailing(panel, panel.targets, memory)
     mean = np.where(np.isnan(mean := values.mean().to_numpy()), level, mean)
     # After a gap longer than the memory, the last scale is the best there is.
-    spreads = values.std(ddof=0).to_numpy(), trailing_mean(panel, steps, memory)
+    spreads = _deviation(values), trailing_mean(panel, steps, memory)
     return level, mean, *(np.nan_to_num(_carried(panel, each)) for each in spreads)
 
 
@@ -137,7 +137,7 @@ def _encode(panel: Panel, covariate: Covariate, memory: int) -> np.ndarray:
     if covariate.role == "past":
         past = _trailing(panel, values, memory)
         change = _carried(panel, values) - past.mean().to_numpy()
-        return _ratio(change, past.std(ddof=0).to_numpy())
+        return _ratio(change, _deviation(past))
     # No limit on a known covariate: its linear effect holds beyond the training range.
     limit = np.inf if covariate.role == "known" else LIMIT
     scaled = _ratio(values - covariate.mean, np.array(covariate.spread), limit)
@@ -165,6 +165,11 @@ class _WithinSeries(BaseIndexer):
 def _trailing(panel: Panel, values: np.ndarray, steps: int) -> Any:
     window = _WithinSeries(panel.starts[panel.series], steps)
     return pd.DataFrame(values, dtype=np.float64).rolling(window, min_periods=1)
+
+
+def _deviation(windows: Any) -> np.ndarray:
+    """Exactly 0 where nothing varies. A ratio would magnify the rounding of a running sum."""
+    return windows.std(ddof=0).mask(windows.min() == windows.max(), 0).to_numpy()
 
 
 def _carried(panel: Panel, values: np.ndarray) -> np.ndarray:

@@ -48,9 +48,10 @@ class Audio(Encoder):
         return cls(rate, means.tolist(), float((frames - means).std()) or 1.0, stride)
 
     def encode(self, data: Dataset) -> list[np.ndarray]:
-        means = np.array(self.means, np.float32)
-        sounds = (log_mel(read_audio(path, self.rate), self.rate) for path in data.inputs)
-        return [(sound - means) / self.deviation for sound in sounds]
+        return [self.frames(read_audio(path, self.rate)) for path in data.inputs]
+
+    def frames(self, samples: np.ndarray) -> np.ndarray:
+        return (log_mel(samples, self.rate) - np.array(self.means, np.float32)) / self.deviation
 
     def front_end(self, options: LabelOptions) -> FrontEnd:
         return Spectrogram(BANDS, options.embedding_size, self.stride, options.augment)

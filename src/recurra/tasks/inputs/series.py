@@ -68,8 +68,7 @@ class Series(Encoder):
     def encode(self, data: Dataset) -> list[np.ndarray]:
         _require_columns(data, len(self.means), len(self.categories))
         numbers, categories = map(np.concatenate, zip(*data.inputs, strict=True))
-        scaled = np.nan_to_num((numbers - self.means) * self.scales).clip(-FARTHEST, FARTHEST)
-        columns = [scaled, np.isnan(numbers[:, self.flagged])]
+        columns = self.scale(numbers)
         for names, values in zip(self.categories, categories.T, strict=True):
             known = {name: code for code, name in enumerate(names, 1)}
             codes = {value: known.get(plain_name(value), 0) for value in set(values)}
@@ -77,6 +76,11 @@ class Series(Encoder):
         ends = np.cumsum([len(steps.numbers) for steps in data.inputs])
         joined = np.concatenate(columns, 1, dtype=np.float32)
         return list(map(at_least_one_step, np.split(joined, ends[:-1])))
+
+    def scale(self, numbers: np.ndarray) -> list[np.ndarray]:
+        """The standardised (..., columns) numbers, and the flags of the missing ones."""
+        scaled = np.nan_to_num((numbers - self.means) * self.scales).clip(-FARTHEST, FARTHEST)
+        return [scaled, np.isnan(numbers[..., self.flagged])]
 
     def front_end(self, options: LabelOptions) -> FrontEnd:
         jitter, drift = (
