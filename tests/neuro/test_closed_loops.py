@@ -109,8 +109,12 @@ def test_online_rules_follow_the_gradient_through_the_plant():
     exact = torch.autograd.grad(_loss(layer(x)[0], targets), list(layer.parameters()))
     exact = torch.cat([each.flatten() for each in exact])
     assert relative_error(_gradient(learning.RTRL(), layer, x, targets), exact) < 1e-10
-    copies = [each.repeat(1, 4000, 1) for each in (x, targets)]
-    assert relative_error(_gradient(learning.UORO(), layer, *copies) / 4000, exact) < 0.2
+
+    def error_of_mean(count):
+        copies = [each.repeat(1, count, 1) for each in (x, targets)]
+        return relative_error(_gradient(learning.UORO(), layer, *copies) / count, exact)
+
+    assert error_of_mean(3000) < error_of_mean(30) / 3  # ten times less, without bias
 
 
 def test_eprop_refuses_a_loop():
@@ -137,6 +141,11 @@ def test_the_analyses_find_that_delay_unsettles_a_servo(delay, stable):
     found = analysis.fixed_points(layer, cue[0, :1], starts)
     assert found.points[:, :2].tolist() == [pytest.approx([0.3, 0], abs=1e-6)]
     assert found.stable.tolist() == [stable]
+
+
+def test_a_disturbance_is_not_broadcast():
+    with pytest.raises(ValueError, match="shaped like the action"):
+        Recurrent(arm_loop())((sequence(), sequence(inputs=1)))
 
 
 @pytest.mark.parametrize(

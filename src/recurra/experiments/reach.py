@@ -121,7 +121,7 @@ def _draw(
     torques.axvspan(
         *times[[TEST_PUSH_STEP, TEST_PUSH_STEP + PUSH_STEPS]], color="0.9", label="push"
     )
-    felt = times[TEST_PUSH_STEP + DELAY]
+    felt = float(times[TEST_PUSH_STEP + DELAY])
     torques.axvline(felt, color=GREY, linestyle=":", label="first felt")
     torques.set(xlabel="time (ms)", ylabel="added elbow torque (N m)")
     torques.legend(frameon=False, fontsize="small")
@@ -150,7 +150,7 @@ def _draw_paths(arm: TwoLinkArm, free: _Reaches, axes: "Axes") -> None:
     between = axes.plot(x[:, every // 2 :: every], y[:, every // 2 :: every], "k--", linewidth=0.7)
     trained = axes.plot(x[:, ::every], y[:, ::every], linewidth=1.8)
     targets = (joints[2] + 100 * DISTANCE * _directions(2 * TRAINED)).T
-    marks = axes.scatter(*targets, 90, facecolors="none", edgecolors=GREY)
+    marks = axes.scatter(targets[0], targets[1], 90, facecolors="none", edgecolors=GREY)
     for name, joint in zip(("shoulder", "elbow"), joints.tolist(), strict=False):
         axes.annotate(name, joint, (-14, -3), textcoords="offset points", ha="right", size="small")
     labels = "trained", "never trained", "target"

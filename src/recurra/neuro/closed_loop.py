@@ -58,7 +58,7 @@ class ClosedLoop(nn.Module):
         super().__init__()
         require_cell(controller)
         require_cell(plant)
-        if not isinstance(delay, Integral) or isinstance(delay, bool) or delay < 0:
+        if not isinstance(delay, int | Integral) or isinstance(delay, bool) or delay < 0:
             raise ValueError(f"delay must be a whole number of steps, 0 or more, got {delay!r}")
         self.controller: Any = controller
         self.readout = nn.Identity() if readout is None else readout
@@ -98,7 +98,7 @@ class ClosedLoop(nn.Module):
         action = self.readout(activity)
         if isinstance(activity, Tensor):
             expose("activity", activity)
-        applied = action if disturbance is None else action + disturbance
+        applied = action if disturbance is None else _disturbed(action, disturbance)
         output, plant = cell_step(self.plant, applied, plant, for_plant, None)
         return LoopOutput(output, action), LoopState(controller, plant, in_transit)
 
@@ -130,6 +130,15 @@ class ClosedLoop(nn.Module):
         if context is not None and not any(self._takes_context):
             raise TypeError("a context was given, but neither controller nor plant takes one")
         return [context if takes else None for takes in self._takes_context]
+
+
+def _disturbed(action: Tensor, disturbance: Tensor) -> Tensor:
+    if disturbance.shape != action.shape:
+        raise ValueError(
+            f"a step's disturbance must be shaped like the action, {describe(action)}, "
+            f"got {describe(disturbance)}"
+        )
+    return action + disturbance
 
 
 def _start(cell: Any, batch_size: int, context: Tree) -> Tree:
