@@ -18,6 +18,8 @@ GATES = STOCK_GATES | CUSTOM_GATES
 Rule = Literal["rtrl", "eprop", "uoro", "truncated"]
 ReservoirWork = Literal["reservoir_run", "reservoir_fit"]
 Recall = Literal["recall", "tuned_recall"]
+Organisation = Literal["organise", "tuned_organise"]
+Trials = Literal["match_to_sample", "tuned_match_to_sample"]
 Work = Literal[
     "train",
     "ragged",
@@ -29,6 +31,8 @@ Work = Literal[
     "reach",
     ReservoirWork,
     Recall,
+    Trials,
+    Organisation,
     Rule,
 ]
 Feature = Literal["recurrent dropout", "lengths [1000, 999]", "short rows", "resets", "last step"]

@@ -169,6 +169,23 @@ SUITES = {
             unit="s",
         )
     ],
+    "sorn": [
+        against(
+            "SORN's 50,000 plastic steps",
+            cases("organise", [Shape(50_000, 1, 6, 200)], ["SORN"]),
+            Column("NumPy matrix", "numpy"),
+            Column("NumPy synapse lists", "numpy", (("work", "tuned_organise"),)),
+        )
+    ],
+    "match-to-sample": [
+        against(
+            "Training match-to-sample past 95%, with the making of trials and the optimiser",
+            cases("match_to_sample", [Shape(50, 32, 24, 100)], ["Dale CTRNN"]),
+            LOOP,
+            Column("tuned PyTorch loop", "torch", (("work", "tuned_match_to_sample"),)),
+            unit="s",
+        )
+    ],
     "compile": [
         Table(
             "First forward and backward in a new process, importing torch aside",

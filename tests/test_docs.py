@@ -25,6 +25,7 @@ RESULTS = {
     "docs/tag.md": "answers[0]['tags'] == ['PRON', 'VERB', 'DET', 'NOUN']",
     "docs/training.md": "again.outcome.updates == model.outcome.updates",
     "docs/transcribe.md": "answers == [{'text': 'baa'}]",
+    "docs/trial-tasks.md": "accuracy > 0.85 > 0.6 > lesioned and 0 < curve.width < 0.1",
     "docs/translate.md": "model.predict(['Good night.']) == [{'text': 'Bonne nuit.'}]",
 }
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any, get_args
 
-from benchmarks.cases import Case, Recall, Rule
+from benchmarks.cases import Case, Organisation, Recall, Rule, Trials
 
 Run = Callable[[], Any]
 Variants = dict[str, Run]
@@ -17,6 +17,10 @@ def prepare(peer: str, case: Case) -> Variants:
     module = f"{peer}_rules" if case.work in get_args(Rule) else f"{peer}_peer"
     if case.work in get_args(Recall):
         module = f"{peer}_hopfield"
+    if case.work in get_args(Organisation):
+        module = f"{peer}_sorn"
     if case.work == "reach":
         module = f"{peer}_reach"
+    if case.work in get_args(Trials):
+        module = f"{peer}_trials"
     return getattr(import_module(f"benchmarks.peers.{module}"), case.work)(case)

@@ -54,3 +54,10 @@ def test_the_spectral_radius_starts_near_the_gain(excitatory_fraction, density):
     mask = torch.rand(200, 200) < density
     cell = cells.CTRNN(1, 200, mask=mask, excitatory_fraction=excitatory_fraction, gain=0.9)
     assert 0.5 < torch.linalg.eigvals(cell.connectivity).abs().max() < 1.15
+
+
+def test_self_excitation_reaches_only_excitatory_units_that_the_mask_allows():
+    mask = torch.ones(4, 4)
+    mask[0, 0] = 0
+    cell = cells.CTRNN(1, 4, gain=0, mask=mask, excitatory_fraction=0.75, self_excitation=0.5)
+    assert torch.equal(cell.connectivity, torch.tensor([0, 0.5, 0.5, 0]).diag())

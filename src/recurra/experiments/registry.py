@@ -42,6 +42,7 @@ EXPERIMENTS = {
     ),
     "rflo": Experiment("rflo:run", "Local traces and random feedback teach a periodic output"),
     "force": Experiment("force:run", "FORCE turns a chaotic network into a pattern generator"),
+    "rules": Experiment("rules:run", "Six ways to learn one memory task, side by side"),
     "mackey-glass": Experiment("mackey_glass:run", "A reservoir continues a chaotic series"),
     "narma": Experiment("narma:run", "A reservoir imitates a nonlinear system of order ten"),
     "memory-capacity": Experiment(
@@ -53,7 +54,15 @@ EXPERIMENTS = {
     ),
     "hopfield": Experiment("hopfield:run", "Hopfield memories restore patterns, up to a capacity"),
     "liquid": Experiment("liquid:run", "A random spiking circuit names time-warped spike patterns"),
+    "match-to-sample": Experiment(
+        "match_to_sample:run", "A circuit under Dale's law holds a direction in mind over a delay"
+    ),
     "reach": Experiment("reach:run", "A GRU moves a two-link arm to targets, with late feedback"),
+    "flip-flop": Experiment("flip_flop:run", "A network holds three bits in eight attractors"),
+    "retinal-waves": Experiment(
+        "retinal_waves:run", "Spontaneous waves sharpen a map that shuffled activity leaves coarse"
+    ),
+    "sorn": Experiment("sorn:run", "Three kinds of plasticity teach a binary network to count"),
 }
 
 

@@ -79,9 +79,7 @@ class NeuroGymTask:
             start = int(torch.randint(2**62, ()))
             for name, how in changes.items():
                 named("condition", name, self._conditions)
-                words = [how] * batch_size if isinstance(how, str) else None
-                values = words or draw(name, how, batch_size).tolist()
-                for setting, value in zip(settings, values, strict=True):
+                for setting, value in zip(settings, _values(name, how, batch_size), strict=True):
                     setting[name] = value
         return self._batch(self._run(start, settings))
 
@@ -195,6 +193,14 @@ def _without_wrapper_warnings() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="gymnasium")
         yield
+
+
+def _values(name: str, how: Any, count: int) -> list[Any]:
+    """As `draw`, but given words and numbers reach the task as they are, not as float32."""
+    options = [how] if isinstance(how, str | int | float) else how
+    if isinstance(options, list):
+        return [options[place] for place in draw(name, range(len(options)), count).tolist()]
+    return draw(name, how, count).tolist()
 
 
 def _channels(names: Mapping[str, Any]) -> dict[str, slice]:
