@@ -13,6 +13,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from recurra.analysis.drawing import BLUE, GREY, ORANGE, restyle
+from recurra.cells import expose
 from recurra.experiments.outcome import Measure, Outcome, Target
 from recurra.layers import Recurrent
 from recurra.models.reservoirs.loops import Estimate, RecursiveLeastSquares
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 # Times are in units of tau.
 STEP, PERIOD, DENSITY, GAIN = 0.1, 120, 0.1, 1.5
 AMPLITUDES = 1.3 / 1.5 * torch.tensor([1, 1 / 2, 1 / 6, 1 / 3])
+UNITS_DRAWN = 5
 
 
 class Chaotic(nn.Module):
@@ -52,6 +55,7 @@ class Chaotic(nn.Module):
             rates = v.tanh()
             drive = functional.linear(rates, self.weight) + self.feedback * estimate.predict(rates)
             v = v + STEP * (drive - v)
+        expose("rates", v[:, :UNITS_DRAWN].tanh())
         if not self.training:
             return estimate.predict(v.tanh()), (v, estimate)
         output, estimate = self.rule((v.tanh(), target), estimate)
@@ -63,18 +67,32 @@ def run(*, units: int = 1000, periods: int = 12) -> Outcome:
     angles = 2 * math.pi * torch.arange(1, calls + 1) / calls
     wave = ((angles[:, None] * torch.arange(1, 5)).sin() @ AMPLITUDES).view(-1, 1, 1)
     layer = Recurrent(Chaotic(units))
-    taught, state = layer(wave.repeat(periods, 1, 1))
-    free, _ = layer.eval()(torch.zeros(3 * calls, 1, 1), state)
+    taught, state, learning = layer.record(wave.repeat(periods, 1, 1))
+    free, _, after = layer.eval().record(torch.zeros(3 * calls, 1, 1), state)
+    untaught, _, before = layer.record(torch.zeros(2 * calls, 1, 1))
     error = Measure((free[:calls] - wave).abs().mean().item(), Target(most=0.03))
-    draw = partial(_draw, wave.flatten(), taught[:calls].flatten(), free.flatten())
+    phases = {
+        "before learning": (untaught, before["rates"]),
+        "learning starts": (taught[:calls], learning["rates"][:calls]),
+        "after learning, running free": (free, after["rates"]),
+    }
+    draw = partial(_draw, wave.flatten(), phases)
     return Outcome({"MAE over the first free period": error}, draw)
 
 
-def _draw(wave: Tensor, taught: Tensor, free: Tensor, figure: "Figure") -> None:
-    panels = figure.subplots(1, 2, sharey=True, width_ratios=[1, 3])
-    for axes, output, title in zip(panels, (taught, free), ("first period", "free"), strict=True):
+def _draw(wave: Tensor, phases: dict[str, tuple[Tensor, Tensor]], figure: "Figure") -> None:
+    widths = [len(output) for output, _ in phases.values()]
+    grid = figure.subplots(2, len(phases), sharex="col", sharey="row", width_ratios=widths)
+    restyle(*grid.flat)
+    levels = -2.4 * torch.arange(UNITS_DRAWN)
+    for (top, bottom), (title, (output, rates)) in zip(grid.T, phases.items(), strict=True):
         times = 2 * STEP * torch.arange(len(output))
-        axes.plot(times, output, label="output")
-        axes.plot(times, wave.repeat(len(output) // len(wave)), "--", color="grey", label="target")
-        axes.set(xlabel="time in units of tau", title=title)
-    panels[1].legend()
+        target = wave.repeat(len(output) // len(wave))
+        top.plot(times, target, color=ORANGE, linewidth=4, alpha=0.5, label="target")
+        top.plot(times, output.flatten(), color=BLUE, linewidth=1.2, label="output")
+        top.set_title(title, fontsize="medium")
+        bottom.plot(times, rates[:, 0] + levels, color=GREY, linewidth=1)
+        bottom.set(xlabel="time (tau)", xlim=(0, times[-1]))
+    grid[0, 0].set_ylabel("output")
+    grid[1, 0].set(ylabel="rate of unit", yticks=levels, yticklabels=range(UNITS_DRAWN))
+    figure.legend(handles=top.lines, loc="outside lower center", ncols=2, frameon=False)

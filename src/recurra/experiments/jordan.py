@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from recurra import cells
+from recurra.analysis.drawing import ORANGE
 from recurra.experiments.fitting import adam
 from recurra.experiments.outcome import Measure, Outcome, Target
 from recurra.layers import Recurrent
@@ -39,7 +40,7 @@ def run(*, units: int = 16, updates: int = 1000) -> Outcome:
         "decay 0, exact of ABCD and DCBA": count(exact[0.0][:2], 2),
         "decay 0, exact of AAAB and ABAC": count(exact[0.0][2:], 0),
     }
-    return Outcome(measures, partial(_draw, outputs))
+    return Outcome(measures, partial(_draw, outputs, exact, codes))
 
 
 def _learn_and_perform(actions: Tensor, decay: float, units: int, updates: int) -> Tensor:
@@ -58,14 +59,25 @@ def _learn_and_perform(actions: Tensor, decay: float, units: int, updates: int) 
         return Recurrent(cell)(plans)[0]
 
 
-def _draw(outputs: dict[float, Tensor], figure: "Figure") -> None:
+def _draw(
+    outputs: dict[float, Tensor], exact: dict[float, Tensor], codes: Tensor, figure: "Figure"
+) -> None:
     grid = figure.subplots(len(outputs), len(SEQUENCES), sharex=True, sharey=True)
+    figure.get_layout_engine().set(wspace=0.08)  # type: ignore[union-attr, call-arg]
+    steps, places = range(1, codes.shape[1] + 1), range(len(ACTIONS))
     for row, (decay, performed) in zip(grid, outputs.items(), strict=True):
-        row[0].set_ylabel(f"decay {decay:g}")
-        for axes, text, output in zip(row, SEQUENCES, performed.unbind(1), strict=True):
-            image = axes.imshow(output.T.numpy(), vmin=0, vmax=1, cmap="Blues", aspect="auto")
-            axes.set_title(f"plan {text}", fontsize="medium")
-            axes.set_xticks(range(len(text)), range(1, len(text) + 1))
-            axes.set_yticks(range(len(ACTIONS)), ACTIONS)
-    figure.supxlabel("step", fontsize="medium")
-    figure.colorbar(image, ax=grid, label="output, running free")
+        row[0].set_ylabel(f"context decay {decay:g}\naction")
+        for plan, (axes, text) in enumerate(zip(row, SEQUENCES, strict=True)):
+            image = axes.pcolormesh(
+                steps, places, performed[:, plan].T, vmin=0, vmax=1, cmap="Blues", edgecolor="white"
+            )
+            (wanted,) = axes.plot(steps, codes[plan], "o", color=ORANGE, label="target")
+            verdict = "exact" if exact[decay][plan] else "fails"
+            axes.set_title(f"plan {text}: {verdict}", fontsize="medium")
+            axes.set(xticks=steps, yticks=places, yticklabels=list(ACTIONS), yinverted=True)
+            axes.tick_params(length=0)
+            axes.spines[:].set_visible(False)
+    for axes in grid[-1]:
+        axes.set_xlabel("step")
+    figure.colorbar(image, ax=grid, label="output, running free", pad=0.02)
+    figure.legend(handles=[wanted], loc="lower right", frameon=False, handletextpad=0)

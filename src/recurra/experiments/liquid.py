@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from recurra.analysis.drawing import BLUE, GREY, RED, restyle
 from recurra.data.audio import HOP_SECONDS, log_mel, read_audio
 from recurra.data.labelled import Layout, read_examples
 from recurra.data.tables import TableFormat
@@ -105,25 +106,48 @@ def run(
         heard, unheard = (read_digits(Path(data, name)) for name in ("train.csv", "test.csv"))
         tasks["spoken digits"] = "mean", heard, unheard, None
 
-    measures, liquids = {}, []
+    measures, accuracies, liquids = {}, {}, []
     for name, (pooling, fitted, scored, target) in tasks.items():
         liquids.append(LiquidStateMachine(pooling=pooling, seed=None).fit(*fitted))
-        measures[f"{name}, accuracy"] = Measure(liquids[-1].score(*scored), target)
+        own = liquids[-1].score(*scored)
         control = InputsAlone(pooling).fit(*fitted).score(*scored)
+        accuracies[name] = own, control
+        measures[f"{name}, accuracy"] = Measure(own, target)
         measures[f"{name}, on the inputs alone"] = Measure(control)
-    return Outcome(measures, partial(_draw, liquids[0].reservoir_, unseen[0][0], measures))
+    alike = sorted(unseen[0][::TEMPLATES], key=len)
+    pair = alike[len(alike) // 8], alike[len(alike) // 2]
+    return Outcome(measures, partial(_draw, liquids[0].reservoir_, pair, accuracies))
 
 
-def _draw(cell: Any, inputs: Tensor, measures: dict[str, Measure], figure: "Figure") -> None:
-    spikes = Recurrent(cell).record(inputs[:, None])[2]["spikes"][:, 0]
-    axes = figure.subplot_mosaic([["input", "scores"], ["liquid", "scores"], ["liquid", "scores"]])
-    axes["input"].plot(*inputs.nonzero().T, "k|", markersize=3)
-    axes["input"].set(ylabel="input train", xlim=(0, len(inputs)), xticks=[])
-    for label, chosen in (("excitatory", ~cell.inhibitory), ("inhibitory", cell.inhibitory)):
-        axes["liquid"].plot(*(spikes * chosen).nonzero().T, "|", markersize=2, label=label)
-    axes["liquid"].set(xlabel="ms", ylabel="neuron", xlim=(0, len(inputs)))
-    axes["liquid"].legend(loc="upper right", markerscale=4)
-    names = [name.replace(", ", ",\n") for name in measures]
-    bars = axes["scores"].bar(names, [each.value for each in measures.values()], color=["C0", "C7"])
-    axes["scores"].bar_label(bars, fmt="%.3f")
-    axes["scores"].tick_params("x", labelsize="small")
+def _draw(
+    cell: Any,
+    pair: tuple[Tensor, ...],
+    accuracies: dict[str, tuple[float, float]],
+    figure: "Figure",
+) -> None:
+    """`pair` holds two variations of one template."""
+    rasters, side = figure.subfigures(1, 2, width_ratios=[3, 1])
+    layout = {"width_ratios": list(map(len, pair)), "height_ratios": [1, 2.5]}
+    grid = rasters.subplots(2, 2, sharex="col", sharey="row", **layout)
+    *_, scores = restyle(*grid.flat, side.subplots())
+    kinds = ("excitatory", ~cell.inhibitory, BLUE), ("inhibitory", cell.inhibitory, RED)
+    for (top, bottom), inputs in zip(grid.T, pair, strict=True):
+        top.plot(*inputs.nonzero().T, "k|", markersize=3)
+        top.set_title(f"template 0, stretched {len(inputs) / DURATION:.1f}x", fontsize="medium")
+        spikes = Recurrent(cell).record(inputs[:, None])[2]["spikes"][:, 0]
+        for label, chosen, colour in kinds:
+            bottom.plot(*(spikes * chosen).nonzero().T, "|", ms=1.5, color=colour, label=label)
+        bottom.set(xlabel="time (ms)", xlim=(0, len(inputs)))
+    grid[0, 0].set_ylabel("input train")
+    grid[1, 0].set_ylabel("neuron of the liquid")
+    style = {"loc": "outside lower center", "ncols": 2, "frameon": False}
+    rasters.legend(handles=bottom.lines, markerscale=6, handletextpad=0, **style)
+
+    places, (own, control) = np.arange(len(accuracies)), np.array([*accuracies.values()]).T
+    for bars in (
+        scores.bar(places - 0.2, own, 0.4, color=BLUE, label="liquid"),
+        scores.bar(places + 0.2, control, 0.4, color=GREY, label="inputs alone"),
+    ):
+        scores.bar_label(bars, fmt="%.2f", fontsize="small")
+    scores.set(xticks=places, xticklabels=list(accuracies), xlabel="task", ylabel="test accuracy")
+    side.legend(handlelength=1, columnspacing=1, **style)
