@@ -198,6 +198,21 @@ def test_a_stack_from_tokens_to_logits(batch_first, resets, export):
     assert_matches(served, layer, tokens.T if batch_first else tokens, **call)
 
 
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+def test_a_stack_that_convolves_each_frame(export):
+    frames = nn.Sequential(
+        nn.Conv2d(2, 4, (2, 3), padding="same", groups=2),
+        nn.BatchNorm2d(4),
+        nn.MaxPool2d(2),
+        nn.ReLU(inplace=True),
+        nn.Conv2d(4, 3, 2, stride=(1, 2), padding=(1, 0), bias=False),
+        nn.AvgPool2d(2, padding=1),
+        nn.Flatten(),
+    )
+    layer, x = shaken(Stack(frames, Recurrent(cells.GRU(18, 4)))), torch.randn(11, 6, 2, 8, 8)
+    assert_matches(export(layer, x[:2], lengths=True), layer, x, lengths=LENGTHS)
+
+
 @pytest.mark.parametrize("token", [-1, 9])
 def test_a_token_outside_the_table_is_an_error(token, export):
     layer = Stack(nn.Embedding(9, 5), Recurrent(cells.GRU(5, 4)))
@@ -303,7 +318,7 @@ def branching(cell, x, h):
     [
         (lambda: Recurrent(Formula(branching)), r"export Formula: .*test_exported_layers.py:\d+"),
         (lambda: Recurrent(Formula(lambda c, x, h: h + torch.randn_like(h))), "Formula.*random"),
-        (lambda: Stack(nn.Softmax(0), Recurrent(cells.GRU(5, 2))), "Softmax.*mixes the rows"),
+        (lambda: Stack(nn.Softmax(0), Recurrent(cells.GRU(5, 2))), r"Softmax: \w+ mixes the rows"),
         (lambda: Doubled(cells.GRU(5, 2)), "Doubled: a hook or a subclass"),
         (lambda: Recurrent(cells.GRU(5, 2)).bfloat16(), "Recurrent in torch.bfloat16"),
         (lambda: cells.GRU(5, 2), "GRU: it is not a layer"),

@@ -279,6 +279,16 @@ def test_forecasts_are_scaled_inside_the_graph(covariates, export):
         np.testing.assert_allclose(found - last, expected - last, rtol=1e-3, atol=1e-3)
 
 
+def test_a_long_horizon(export):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 2)), columns=["y", "x"])
+    model = recurra.train("forecast", table, target="y", known="x", horizon=40, **TINY)
+    model.network.linear.weights.normal_(std=0.1)
+    table.loc[160:, "y"] = np.nan
+    x = table.to_numpy()[:, None]
+    found = export(model)(targets=x[:160, :, :1], covariates=x[..., 1:])["median"]
+    np.testing.assert_allclose(found.ravel(), [x["y"] for x in model.predict(table)], atol=1e-4)
+
+
 @pytest.mark.parametrize("options", [{"squares": True}, {"feedback_scaling": 0.1}])
 def test_an_echo_state_network_streams(options, export):
     wave = np.sin(np.arange(201) / 5)[:, None]

@@ -15,6 +15,7 @@ from recurra.export.padding import Padding
 from recurra.export.rows import Rows, rowwise, trace_values
 from recurra.export.scans import run_scan
 from recurra.export.standard import fits_operators, is_plain, standard_cell, standard_torch
+from recurra.export.stateless import run_stateless
 from recurra.layers import Bidirectional, Layer, Recurrent, Stack
 from recurra.layers.recurrent import start_state
 from recurra.layers.steps import Resetting, cell_step
@@ -111,9 +112,9 @@ def _run_stack(
             x, state = run_layer(layer, x, next(given), padding, resets=resets, **own)
             states.append(state)
         elif padding:
-            x = map_values(padding.clear, rowwise(layer, map_values(padding.clear, x)))
+            x = map_values(padding.clear, run_stateless(layer, map_values(padding.clear, x)))
         else:
-            x = rowwise(layer, x)
+            x = run_stateless(layer, x)
     return x, tuple(states)
 
 

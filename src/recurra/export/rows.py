@@ -1,5 +1,6 @@
 """The engine's graph of one row, as ONNX operators on all rows at once."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -52,7 +53,8 @@ def trace_values(
         if any(node.op == "uniform" for node in nodes):
             raise CompileError("it draws random numbers in eval mode")
     except CompileError as error:
-        raise RecurraError(f"Cannot export {module._get_name()}: {error}.") from error
+        reason = re.sub(rf" at {re.escape(__file__)}:\d+", "", str(error))  # not the user's line
+        raise RecurraError(f"Cannot export {module._get_name()}: {reason}.") from error
     return Traced(trace, trace.preparation(range(len(trace.shared)))(parameters), nodes)
 
 
@@ -61,7 +63,8 @@ def rowwise(function: Callable[[Any], Tree], x: Tree, leading: int = 2) -> Tree:
     is_module = isinstance(function, nn.Module)
 
     def step(replica: Any, x: Tree, *_: Tree) -> tuple[Tree, Tree]:
-        return (replica if is_module else function)(x), ()
+        # A copy, for a module that works in place.
+        return (replica if is_module else function)(tree.map_tensors(torch.clone, x)), ()
 
     traced = trace_values(step, function if isinstance(function, nn.Module) else nn.Module(), x)
     rows = Rows(traced, leaves(x)[0].sizes(0, leading), leading)

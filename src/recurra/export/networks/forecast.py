@@ -13,7 +13,6 @@ from recurra.export.layers import run_layer
 from recurra.export.networks import series
 from recurra.export.padding import Padding
 from recurra.export.rows import rowwise
-from recurra.models.autoregression import Regressors
 
 OUTPUTS = "lower", "median", "upper"
 
@@ -24,7 +23,7 @@ def draft(model: Any, network: Any) -> list[Draft]:
     seen = (~targets.is_nan()).to(np.int64).op("CumSum", 0).reduce("Sum", -1)
     begun = (seen > 0).to(np.int64).shaped()
     scaled = series.scale_targets(targets, model.scaling, options.context)
-    covariates, known = _covariates(graph, model, begun)
+    covariates, (centred, ahead) = _covariates(graph, model, begun)
 
     history = join_features([scaled.history, *covariates]).slice(0, -1, -options.context - 1, -1)
     padding = Padding(history, begun.reduce("Sum", 0).at_most(options.context))
@@ -34,14 +33,13 @@ def draft(model: Any, network: Any) -> list[Draft]:
     per_scale = 1 / scale.where(scale > 0, np.inf)
     mean = ((scaled.mean - level) * per_scale).without_nan().to(np.float32)
     lags = ((series.last(scaled.levels, options.lags) - level) * per_scale).to(np.float32)
-    lags = lags.where(~lags.is_nan(), mean).permute(1, 2, 0).shaped(len(names), options.lags)
+    linear = _regress(network.linear, lags.where(~lags.is_nan(), mean), mean, centred)
 
     def quantiles(given: Any) -> Any:
-        summary, lags, mean, (centred, ahead) = given
-        linear = network.linear(Regressors(lags, mean, centred))
+        summary, ahead, linear = given
         return network.quantiles(linear, network.decode(summary, ahead, linear)).unbind()
 
-    changes = rowwise(quantiles, (padding.last(outputs), lags, mean, known), 1)
+    changes = rowwise(quantiles, (padding.last(outputs), ahead, linear), 1)
     level, scale, moving, least = (x.unsqueeze(1) for x in (level, scale, *scaled[-2:]))
     for name, change in zip(OUTPUTS, changes, strict=True):
         change = change.where(moving, change - changes[1]).to(np.float64)
@@ -55,6 +53,18 @@ def draft(model: Any, network: Any) -> list[Draft]:
     facts = {"targets": names, "covariates": described, "horizon": options.horizon}
     facts |= {"coverage": options.coverage, "clock": model.describe()["clock"]}
     return [Draft(graph, lambda *sizes: _draw(model, network, *sizes), facts)]
+
+
+def _regress(regression: Any, lags: Value, mean: Value, known: Value | None) -> Value:
+    """The `Autoregression`'s (batch, horizon, targets) changes; `lags` are time first."""
+    sizes = [regression.lags, 1, 1, regression.covariates, regression.covariates]
+    by_lag, by_mean, drift, now, ahead = regression.weights.split(sizes, -1)
+    change = lags.op("Einsum", by_lag, equation="lnt,thl->nht")
+    change = change + mean.unsqueeze(1) * by_mean[..., 0].T + drift[..., 0].T
+    if known:
+        change = change + known.take(0, 1).op("Einsum", now, equation="nk,thk->nht")
+        change = change + known.slice(1, 1).op("Einsum", ahead, equation="nhk,thk->nht")
+    return change.shaped(*drift.shape[1::-1])
 
 
 def _covariates(graph: Graph, model: Any, begun: Value) -> tuple[list[Value], tuple[Any, Any]]:
