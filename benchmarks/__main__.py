@@ -32,7 +32,11 @@ def parse_arguments() -> argparse.Namespace:
     if min(arguments.rounds, arguments.repeats) < 1:
         parser.error("--rounds and --repeats must be at least 1")
 
-    suites = SUITES if "all" in arguments.suites else arguments.suites
+    suites = (
+        [name for name in SUITES if name != "gpu"]
+        if "all" in arguments.suites
+        else arguments.suites
+    )
     tables = [table for suite in suites for table in SUITES[suite]]
     tables = [table.select(arguments.filter, arguments.only) for table in tables]
     arguments.tables = [table for table in tables if table.cases]

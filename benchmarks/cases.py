@@ -35,7 +35,9 @@ Work = Literal[
     Organisation,
     Rule,
 ]
-Feature = Literal["recurrent dropout", "lengths [1000, 999]", "short rows", "resets", "last step"]
+Feature = Literal[
+    "recurrent dropout", "lengths [1000, 999]", "short rows", "resets", "last step", "always fused"
+]
 
 
 class Shape(NamedTuple):
@@ -52,6 +54,7 @@ class Case:
     shape: Shape
     size: str = ""
     feature: Feature | None = None
+    device: str = "cpu"
 
     @property
     def name(self) -> str:

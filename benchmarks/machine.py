@@ -3,6 +3,8 @@
 import os
 import platform
 import re
+import shutil
+import subprocess
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -19,7 +21,10 @@ def describe() -> dict[str, str]:
     name = model[1] if model else platform.machine()
     host = {"CPU": f"{name} ({vectors[0]})" if vectors else name}
     host["Python"] = platform.python_version()
-    for package in ("recurra", "llvmlite", "torch", "jax", "onnxruntime", "reservoirpy"):
+    if shutil.which("nvidia-smi"):
+        query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
+        host["GPU"] = subprocess.run(query, capture_output=True, text=True).stdout.split("\n")[0]
+    for package in ("recurra", "llvmlite", "triton", "torch", "jax", "onnxruntime", "reservoirpy"):
         with suppress(PackageNotFoundError):
             host[package] = version(package)
     return host

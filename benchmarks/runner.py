@@ -29,6 +29,7 @@ def run(table: Table, threads: int, effort: Effort, rounds: int) -> Results:
             for column in table.columns:
                 print(f"{table.title}: {column.title}", file=sys.stderr)
                 job = _job(table, column, cases, effort)
+                settings["JAX_PLATFORMS"] = cases[0].device
                 for line in _launch("worker", threads, job, settings).splitlines():
                     index, *fields = json.loads(line)
                     results[cases[index]][column].append(Measurement(*fields))
@@ -59,7 +60,7 @@ def _launch(module: str, threads: int, job: str, settings: dict[str, str]) -> st
         stdout=subprocess.PIPE,
         text=True,
         cwd=Path(__file__).parent.parent,
-        env=os.environ | pools | {"JAX_PLATFORMS": "cpu"} | settings,
+        env=os.environ | pools | settings,
         # JAX has no setting for its threads; affinity is the one limit that all peers obey.
         preexec_fn=lambda: os.sched_setaffinity(0, machine.cores()[:threads]),
     )

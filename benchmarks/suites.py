@@ -1,6 +1,7 @@
 """What is compared with what. A new comparison is a new table here."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import get_args
 
 from benchmarks.cases import CUSTOM_GATES, STOCK_GATES, Case, Feature, Rule, Shape, Work
@@ -71,7 +72,31 @@ def reservoir(title: str, work: Work) -> Table:
     return Table(title, rows, [RECURRA, *peers], [Ratio("faster peer / Recurra", peers, RECURRA)])
 
 
+def on_gpu(rows: list[Case]) -> list[Case]:
+    return [replace(case, device="cuda") for case in rows]
+
+
+CUDNN = Column("cuDNN", "torch")
+FUSED = Column("always fused", "recurra", (("feature", "always fused"),))
+GPU_TABLES = [
+    Table(
+        "Drop-ins on a GPU, forward and backward",
+        on_gpu(cases("train", [*SIZES.values(), *UNTUNED])),
+        [RECURRA, FUSED, CUDNN],
+        [Ratio("cuDNN / Recurra", (CUDNN,), RECURRA)],
+        threads=(8,),
+    ),
+    against(
+        "Users' cells on a GPU, forward and backward",
+        on_gpu(cases("train", [SIZES[name] for name in list(SIZES)[:4]], CUSTOM_GATES)),
+        LOOP,
+        JAX,
+        threads=(8,),
+    ),
+]
+
 SUITES = {
+    "gpu": GPU_TABLES,
     "stock": [stock("Stock cells, forward and backward", SIZES.values())],
     "untuned": [stock("Stock cells at other shapes", UNTUNED, threads=(1, 2))],
     "custom": [

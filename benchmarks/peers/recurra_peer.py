@@ -21,7 +21,8 @@ def build(case: Case) -> nn.Module:
     sizes = case.shape.inputs, case.shape.units
     if case.cell in CELLS:
         return recurra.Recurrent(CELLS[case.cell](*sizes), backend="compiled")
-    return getattr(recurra.nn, case.cell)(*sizes)
+    backend = "compiled" if case.feature == "always fused" else "auto"
+    return getattr(recurra.nn, case.cell)(*sizes, backend=backend)
 
 
 def build_recurrent(case: Case, **options: float) -> nn.Module:

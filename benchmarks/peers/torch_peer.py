@@ -14,7 +14,8 @@ class Loop(nn.Module):
         self.cell = cell
 
     def forward(self, inputs: Tensor) -> tuple:
-        state, outputs = self.cell.initial_state(inputs.shape[1]), []
+        with inputs.device:
+            state, outputs = self.cell.initial_state(inputs.shape[1]), []
         for x in inputs.unbind():
             output, state = self.cell(x, state)
             outputs.append(output)

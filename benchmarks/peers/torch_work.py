@@ -17,17 +17,21 @@ def load(layer: nn.Module, case: Case) -> Tensor:
         for name, parameter in layer.named_parameters():
             values = data.weight(name.removeprefix("cell."), parameter.shape, case.shape.units)
             parameter.copy_(torch.from_numpy(values))
-    return torch.tensor(data.inputs(case.shape))
+    layer.to(case.device)
+    return torch.tensor(data.inputs(case.shape), device=case.device)
 
 
 def differentiate(layer: nn.Module, forward: Callable[[], Tensor], *sizes: int) -> Variants:
     """Return the loss and the weights' gradients, for outputs of these sizes."""
-    coefficients = torch.tensor(data.loss_coefficients(*sizes)).flatten()
     parameters = list(layer.parameters())
+    coefficients = torch.tensor(data.loss_coefficients(*sizes)).flatten().to(parameters[0].device)
 
     def run() -> tuple[Tensor, tuple[Tensor, ...]]:
         loss = forward().flatten().dot(coefficients)
-        return loss.detach(), torch.autograd.grad(loss, parameters)
+        gradients = torch.autograd.grad(loss, parameters)
+        if loss.is_cuda:
+            torch.cuda.synchronize()
+        return loss.detach(), gradients
 
     return {"": run}
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from recurra.engine.gpu.layout import Layout
 from recurra.engine.gpu.patches import emit_patches
 from recurra.engine.gpu.persistent import emit_persistent
-from recurra.engine.gpu.rows import LARGEST_ROW, emit_rows, room
+from recurra.engine.gpu.rows import emit_rows, fits_a_program
 from recurra.engine.gpu.setup import emit_setup
 from recurra.engine.gpu.source import Listing
 from recurra.engine.planning.plan import Loop, Outer, Product, Stage
@@ -45,7 +45,7 @@ def emit(layout: Layout) -> Launches:
 
 
 def _launches(layout: Layout, stages: Sequence[Stage]) -> Iterator[Launch]:
-    for is_small, run in groupby(stages, lambda x: isinstance(x, Loop) and room(x) <= LARGEST_ROW):
+    for is_small, run in groupby(stages, fits_a_program):
         if is_small:
             yield Generated(emit_rows(layout, [x for x in run if isinstance(x, Loop)]), 1)
             continue

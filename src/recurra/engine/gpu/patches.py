@@ -53,7 +53,7 @@ def _emit(
         axes = _unravel(f"{columns}[:, None]", kept, loop.shape) | _unravel(
             rows, reduced, loop.shape
         )
-        elements = Elements(*zip(*(axes[axis] for axis in sorted(axes)), strict=True))
+        elements = _elements(axes)
         values = evaluate(memory, loop, stores, elements, read)
         for store, partial in zip(stores, partials, strict=True):
             value = stretched(source, values[store.source], [across, down])
@@ -62,8 +62,7 @@ def _emit(
                 value = f"tl.where({rows} < {depth}, {combined}, {partial})"
             source.line(f"{partial} = {value}")
 
-    axes = _unravel(columns, kept, loop.shape)
-    elements = Elements([axes[axis][0] for axis in kept], [axes[axis][1] for axis in kept])
+    elements = _elements(_unravel(columns, kept, loop.shape))
     for store, partial in zip(stores, partials, strict=True):
         value = f"tl.reshape({partial}, [{across}])"
         if reduced:
@@ -72,6 +71,10 @@ def _emit(
         value = source.let(value if kept else f"tl.sum({value}, 0)")
         memory.store(target, elements, value, index_of(target))
     return frame.listing("patches", 8), count
+
+
+def _elements(axes: dict[int, tuple[str, str]]) -> Elements:
+    return Elements(*([axes[axis][part] for axis in sorted(axes)] for part in (0, 1)))
 
 
 def _unravel(flat: str, axes: Shape, shape: Shape) -> dict[int, tuple[str, str]]:

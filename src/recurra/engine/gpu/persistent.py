@@ -4,20 +4,23 @@ Rows never wait for each other. A step is bound by latency, so whatever it reads
 asked for during the step before.
 """
 
-from itertools import groupby
+from itertools import groupby, zip_longest
+from operator import attrgetter
 
 from recurra.engine.gpu.frame import Frame
 from recurra.engine.gpu.layout import Layout
 from recurra.engine.gpu.loops import Elements, Memory
 from recurra.engine.gpu.registers import Region
-from recurra.engine.gpu.rows import LARGEST_ROW, Row, read_by_others, room
-from recurra.engine.gpu.source import Listing, power_of_two
+from recurra.engine.gpu.rows import LARGEST_ROW, Row, fits_a_program, read_by_others, room
+from recurra.engine.gpu.source import Listing, Source, power_of_two
 from recurra.engine.gpu.tiles import Tile, cut_into_tiles
+from recurra.engine.graph import Shape
 from recurra.engine.planning.plan import Access, Buffer, Loop, Plan, Product
 
 REGISTER_BYTES = 128 << 10
 """Of weights, in one multiprocessor's registers. The rest are read from its cache at each step."""
 WARPS = 0
+JOIN = True
 
 
 def held_weights(plan: Plan) -> int | None:
@@ -30,7 +33,7 @@ def held_weights(plan: Plan) -> int | None:
             count += sum(tile.size for tile in tiles)
             if max(sizes) > LARGEST_ROW:
                 return None
-        elif not isinstance(stage, Loop) or room(stage) > LARGEST_ROW:
+        elif not fits_a_program(stage):
             return None
     return count
 
@@ -49,6 +52,7 @@ class _Persistent:
         self.outside = Memory(frame, None, None)
         self.early: dict[tuple[Buffer, Region], tuple[str, str]] = {}
         """For each load, the variables that hold this step's value and the next one's."""
+        self.warps = WARPS or _warps(layout)
         self.spare_registers = REGISTER_BYTES // layout.dtype.itemsize
 
     def emit(self) -> Listing:
@@ -87,7 +91,7 @@ class _Persistent:
         for (number, region), variable in carries.items():
             elements = Elements.whole(source, region.shape)
             self.outside.store(region.access(Buffer("final", number)), elements, variable, None)
-        return frame.listing("persistent", WARPS or self._warps(loops))
+        return frame.listing("persistent", self.warps)
 
     def _slot(self, turn: str) -> str:
         return f"tl.maximum({self.count} - 1 - {turn}, 0)" if self.plan.backward else turn
@@ -106,41 +110,69 @@ class _Persistent:
         return source.let(self.early[buffer, region][0])
 
     def _multiply(self, row: Row, product: Product) -> None:
+        """Threads beyond the number of columns form further groups, which share out the rows."""
         source = self.source
-        for first, tiles in groupby(self.layout.tiles[product], lambda tile: tile.first_column):
-            terms: dict[int, list[str]] = {}  # by the length of a run
+        partials: dict[Shape, dict[tuple[int, int], list[str]]] = {}  # by (groups, columns)
+        for span, tiles in groupby(self.layout.tiles[product], attrgetter("span")):
+            terms: dict[Shape, list[str]] = {}
             for tile in tiles:
-                weights, factor = self._weights(tile), self._factor(row, product, tile)
-                terms.setdefault(tile.shape[2], []).append(
-                    source.let(f"tl.sum({weights} * {factor}, 0)")
+                runs, columns, run = tile.shape
+                groups = min(max(32 * self.warps // columns, 1), runs)
+                shape = runs // groups, groups, columns, run
+                weights, factor = (
+                    self._weights(tile, shape),
+                    self._factor(row, product, tile, shape),
                 )
-            value = " + ".join(f"tl.sum({' + '.join(alike)}, 1)" for alike in terms.values())
-            target, shape = _span(product.target, first, len(tile.weight.columns))
-            row.write(target, shape, source.let(value if shape else f"tl.sum({value}, 0)"))
+                term = source.let(f"tl.sum({weights} * {factor}, 0)")
+                terms.setdefault(shape[1:], []).append(term)
+            for size, alike in terms.items():
+                partial = f"tl.sum({' + '.join(alike)}, 2)"
+                partials.setdefault(size[:2], {}).setdefault(span, []).append(partial)
 
-    def _factor(self, row: Row, product: Product, tile: Tile) -> str:
-        access, shape = _span(product.source, tile.first_row, len(tile.weight.rows))
-        value = row.read(access, shape)
-        if mask := Elements.whole(self.source, shape).mask():
+        sums: dict[tuple[int, int], list[str]] = {}
+        for by_span in partials.values():
+            values = [source.let(" + ".join(parts)) for parts in by_span.values()]
+            for span, value in zip(by_span, _sum_together(source, values), strict=True):
+                sums.setdefault(span, []).append(value)
+        for span, parts in sums.items():
+            (target, size), value = _span(product.target, *span), " + ".join(parts)
+            row.write(target, size, source.let(value if size else f"tl.sum({value}, 0)"))
+
+    def _factor(self, row: Row, product: Product, tile: Tile, shape: Shape) -> str:
+        access, span = _span(product.source, tile.first_row, len(tile.weight.rows))
+        value = row.read(access, span)
+        if mask := Elements.whole(self.source, span).mask():
             value = f"tl.where({mask}, {value}, 0)"
-        runs, _, run = tile.shape
-        return f"tl.reshape({value}, [{runs}, {run}])[:, None, :]" if shape else value
+        turns, groups, _, run = shape
+        return f"tl.reshape({value}, [{turns}, {groups}, {run}])[:, :, None, :]" if span else value
 
-    def _weights(self, tile: Tile) -> str:
-        elements = Elements.whole(self.source, tile.shape)
-        offsets = elements.offsets(
-            self.layout.packed[tile], (tile.size // tile.shape[0], tile.shape[2], 1)
-        )
-        expression = f"tl.load(memory + {offsets})"
+    def _weights(self, tile: Tile, shape: Shape) -> str:
+        # Two axes leave Triton no choice in how to deal the elements out to threads.
+        run = shape[-1]
+        elements = Elements.whole(self.source, (tile.size // run, run))
+        offsets = elements.offsets(self.layout.packed[tile], (run, 1))
+        expression = f"tl.reshape(tl.load(memory + {offsets}), {list(shape)})"
         if tile.size > self.spare_registers:
             return self.source.let(expression)
         self.spare_registers -= tile.size
         return self.source.fixed(expression)
 
-    def _warps(self, loops: list[Loop]) -> int:
-        weights = sum(tile.size for tile in self.layout.packed)
-        threads = max(weights // 64, *(room(loop) // 2 for loop in loops), 32)
-        return min(power_of_two(threads) // 32, 8)
+
+def _warps(layout: Layout) -> int:
+    weights = sum(tile.size for tile in layout.packed)
+    loops = [stage for stage in layout.plan.during if isinstance(stage, Loop)]
+    threads = max(weights // 64, *(room(loop) // 2 for loop in loops), 32)
+    return min(power_of_two(threads) // 32, 8)
+
+
+def _sum_together(source: Source, values: list[str]) -> list[str]:
+    """Each one's sum along its first axis, for the barriers that one would cost."""
+    if len(values) == 1 or not JOIN:
+        return [source.let(f"tl.sum({value}, 0)") for value in values]
+    pairs = zip_longest(values[::2], values[1::2], fillvalue=values[-1])
+    joined = _sum_together(source, [source.let(f"tl.join({a}, {b})") for a, b in pairs])
+    halves = [source.let(f"tl.split({pair})[{half}]") for pair in joined for half in (0, 1)]
+    return halves[: len(values)]
 
 
 def _span(access: Access, first: int, size: int) -> tuple[Access, tuple[int, ...]]:

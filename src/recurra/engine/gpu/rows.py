@@ -19,6 +19,10 @@ def room(loop: Loop) -> int:
     return prod(padded(loop.shape))
 
 
+def fits_a_program(stage: Stage) -> bool:
+    return isinstance(stage, Loop) and room(stage) <= LARGEST_ROW
+
+
 def emit_rows(layout: Layout, loops: Sequence[Loop]) -> Listing:
     """One program for each row of a step, or of a block."""
     frame = Frame(layout, "tl.program_id(0)")

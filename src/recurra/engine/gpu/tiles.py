@@ -14,14 +14,14 @@ from recurra.engine.graph import Weight
 from recurra.engine.planning.plan import Access, Buffer, Loop, Plan, Product
 
 _MOST_PARTS = 8
-RUN = 16
+RUN = 4  # the floats of one vector load
 
 
 class Tile(NamedTuple):
     """Weights packed as (runs, columns, run), padded with zeros.
 
-    Triton gives a run to neighbouring threads and the columns to warps, so a column's sum needs
-    no shared memory.
+    A thread loads a run of one column's rows, and its neighbours the next columns. Each sum then
+    ends in the thread that does that column's elementwise work.
     """
 
     weight: Weight
@@ -33,6 +33,11 @@ class Tile(NamedTuple):
         depth = power_of_two(len(self.weight.rows))
         run = min(depth, RUN)
         return depth // run, power_of_two(len(self.weight.columns)), run
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The first of its columns, and their number."""
+        return self.first_column, len(self.weight.columns)
 
     @property
     def size(self) -> int:

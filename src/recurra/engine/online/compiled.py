@@ -179,6 +179,7 @@ class CompiledRun:
             operands = {
                 "input": [saved.select(axis + 1, index)],
                 "shared": shared,
+                "sum": [],
                 "initial": [seeds.select(axis, index)],
                 "final": [by_state.select(axis, index)],
                 "output": [gradient.select(axis + 1, index) for gradient in gradients],

@@ -1,0 +1,80 @@
+"""These tests run on a CUDA card if there is one, and else in Triton's interpreter."""
+
+import os
+from importlib.util import find_spec
+
+import numpy as np
+import pytest
+import torch
+from scipy import special
+
+from recurra.engine import program, targets
+from recurra.engine.gpu import functions, kernel, patches, rows, workspace
+
+HAS_CARD = torch.cuda.is_available()
+if not HAS_CARD:
+    os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is imported
+
+
+@pytest.fixture(autouse=True)
+def _on_gpu(monkeypatch):
+    if not find_spec("triton"):
+        pytest.skip("needs Triton")
+    if HAS_CARD:
+        with torch.device("cuda"):
+            yield
+        return
+    monkeypatch.setitem(targets.EMITTERS, "cpu", "gpu")
+    _stand_in_for_the_card(monkeypatch)
+    with np.errstate(all="ignore"):
+        yield
+
+
+@pytest.fixture(params=["persistent", "stepwise", "patches"])
+def each_way(request, monkeypatch):
+    """Small cells are made to run as large ones would."""
+    if request.param != "persistent":
+        monkeypatch.setattr(kernel, "ON_CHIP_BYTES", -1)
+    if request.param == "patches":
+        monkeypatch.setattr(rows, "LARGEST_ROW", 0)
+        monkeypatch.setattr(patches, "_PATCH", 128)
+    program._compile.cache_clear()
+    yield
+    program._compile.cache_clear()
+
+
+@pytest.fixture
+def card():
+    if not HAS_CARD:
+        pytest.skip("needs a CUDA card")
+
+
+def _stand_in_for_the_card(monkeypatch):
+    """The interpreter has no libdevice, and the CPU no product that widens its sums."""
+    from triton.language import tensor
+    from triton.language.extra import libdevice
+    from triton.runtime.interpreter import TensorHandle
+
+    def lifted(function):
+        def apply(*args):
+            values = function(*(arg.handle.data for arg in args))
+            like = max(args, key=lambda arg: (arg.handle.data.size, len(arg.shape)))
+            kind = (
+                like.type
+                if len(args) == 1 or not like.shape
+                else like.type.with_element_ty(like.dtype)
+            )
+            return tensor(TensorHandle(values, like.handle.dtype), kind)
+
+        return apply
+
+    for text in functions.FUNCTIONS.values():
+        if text.startswith("libdevice."):
+            name = text.removeprefix("libdevice.").split("(")[0]
+            function = getattr(np, name, None) or getattr(special, name)
+            monkeypatch.setattr(libdevice, name, lifted(function))
+
+    def multiply(result, left, right, accumulate, plain=workspace.multiply):
+        plain(result, left.to(result.dtype), right.to(result.dtype), accumulate)
+
+    monkeypatch.setattr(workspace, "multiply", multiply)
