@@ -185,12 +185,13 @@ class _Group:
             words[field] = value
 
     def _move_carries(self, end: str) -> None:
-        """Two copies of a carry take turns; a row's last step decides which one it ends in."""
+        """Where two copies of a carry take turns, a row's last step decides which it ends in."""
         code, layout = self.code, self.layout
         for member in code.loop(0, self.size):
             at_last_step = (end == "final") != self.backward
-            slot = member + (self.lengths[member] & int(at_last_step)) * layout.block_rows
+            turn = (self.lengths[member] & int(at_last_step)) * layout.block_rows
             for number, (start, stride) in enumerate(layout.carries):
+                slot = member + turn if layout.takes_turns(number) else member
                 outside, _, row_stride = self.frame.argument(Buffer(end, number))
                 places = (
                     self.memory + (slot * stride + start),

@@ -77,5 +77,6 @@ class Rows(Frame):
             first = self.first if layout.plan.scratch[number].whole_block else 0
         else:
             start, stride = layout.carries[number]
-            first = (self.parity ^ int(space == "next")) * layout.block_rows
+            turn = self.parity ^ int(space == "next")
+            first = turn * layout.block_rows if layout.takes_turns(number) else 0
         return self.memory + (first * stride + start + access.offset), stride

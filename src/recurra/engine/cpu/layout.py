@@ -5,6 +5,7 @@ from math import prod
 from typing import Generic, NamedTuple, TypeVar
 
 from recurra.engine.cpu.host import CACHE_LINE, LEVEL_2_CACHE, Target, round_up
+from recurra.engine.cpu.overwriting import in_place
 from recurra.engine.cpu.products import packed_panel_size
 from recurra.engine.cpu.windows import suits_windows
 from recurra.engine.graph import Weight
@@ -98,6 +99,10 @@ class Layout:
         """The most rows in a block, and so in a group. A backward pass reuses the groups."""
         self._lay_out_task()
 
+    def takes_turns(self, carry: int) -> bool:
+        """Whether a carry has two copies, one that a step reads and one that it writes."""
+        return Buffer("next", carry) not in self.in_place
+
     def _lay_out_task(self) -> None:
         plan, self.task_size = self.plan, 0
         outers = {stage.total for stage in plan.stages if isinstance(stage, Outer)}
@@ -120,15 +125,19 @@ class Layout:
         }
         """Rows add up here for one block, which keeps the rounding error of long sums small."""
         self.cleared_size = self.task_size
+        self.in_place = in_place(plan)
         self.carries = [
-            self._reserve(2 * self.block_rows, self._padded(size)) for size in plan.carries
+            self._reserve((1 + self.takes_turns(number)) * self.block_rows, self._padded(size))
+            for number, size in enumerate(plan.carries)
         ]
         # A product of several vectors a row may write its last one's padding past the row's size.
         ragged = {
             s.target.buffer.number for s in plan.stages if isinstance(s, Product) and s.vectors > 1
         }
         self.scratch = [
-            self._reserve(
+            self.carries[self.in_place[Buffer("scratch", number)]]
+            if Buffer("scratch", number) in self.in_place
+            else self._reserve(
                 self.block_rows, self._padded(scratch.size + self.target.lanes * (number in ragged))
             )
             for number, scratch in enumerate(plan.scratch)

@@ -18,6 +18,7 @@ from recurra.engine.planning.plan import Access, Loop, Outer, Product, Stage, St
 _NEUTRAL = {"add": 0.0, "max": -math.inf, "min": math.inf}
 _DISTANT = "input", "output", "output_grad", "saved"  # in no cache, or in another core's
 _ROWS_AHEAD = 8
+_STRIP_VECTORS, _STRIP_SIZE = 8, 160  # the most running results, and instructions, in a strip
 _WORTH_SHARING = 1 << 16  # multiply-adds, counting a weight fetched for few rows as several
 
 
@@ -136,14 +137,52 @@ class _RowLoop:
         self.lanes = min(self.code.target.lanes, 1 << (self.size - 1).bit_length())
 
     def emit(self) -> None:
+        reductions = [store for store in self.loop.stores if store.combine]
+        if reductions and all(map(_reduces_columns, reductions)):
+            self._emit_strips(reductions)
+        else:
+            self._emit_lines([store for store in reductions if _last_stride(store.target) == 0])
+
+    def _emit_strips(self, reductions: Sequence[Store]) -> None:
+        """Go down a matrix a few vectors wide, so that the columns' results stay in registers."""
+        code, lanes = self.code, self.lanes
+        most = min(_STRIP_VECTORS // len(reductions), _STRIP_SIZE // len(self.loop.instructions))
+        width = max(most, 1) * lanes
+
+        def emit_strip(first: Value, size: int) -> None:
+            vectors = [
+                (first + at, code.first_lanes(size - at, lanes) if size - at < lanes else None)
+                for at in range(0, size, lanes)
+            ]
+            running = [self._start(reductions) for _ in vectors]
+            for line in code.loop(0, self.loop.shape[0]):
+                for (column, mask), partials in zip(vectors, running, strict=True):
+                    self._emit_vector([line, column], mask, partials)
+            for (column, mask), partials in zip(vectors, running, strict=True):
+                for store, partial in partials.items():
+                    self._store(store, partial.value, [code.constant(0), column], mask)
+
+        whole = self.size // width * width
+        for first in code.loop(0, whole, width) if whole else ():
+            emit_strip(first, width)
+        if whole < self.size:
+            emit_strip(code.constant(whole), self.size - whole)
+
+    def _start(self, reductions: Sequence[Store]) -> dict[Store, Variable]:
+        code = self.code
+        return {
+            store: Variable(
+                code, code.constant(_NEUTRAL[store.combine or "add"], code.float, self.lanes)
+            )
+            for store in reductions
+        }
+
+    def _emit_lines(self, reductions: Sequence[Store]) -> None:
+        """In the order of memory; `reductions` are those along the last axis."""
         code, lanes = self.code, self.lanes
         whole = self.size // lanes * lanes
         for index in self._leading_indices(self.loop.shape[:-1]):
-            running = {
-                store: Variable(code, code.constant(_NEUTRAL[store.combine], code.float, lanes))
-                for store in self.loop.stores
-                if store.combine and store.target.strides[-1:] == (0,)
-            }
+            running = self._start(reductions)
             for column in code.loop(0, whole, lanes) if whole else ():
                 self._emit_vector([*index, column], None, running)
             if whole < self.size:
@@ -218,6 +257,10 @@ class _RowLoop:
             key, site, row, element + code.lane_numbers(lanes, INT32)
         )
         return numbers[which].convert("sitofp", code.float) * 2.0 ** -(noise.FRACTION_BITS + 1)
+
+
+def _reduces_columns(store: Store) -> bool:
+    return store.target.strides == (0, 1)
 
 
 def _last_stride(access: Access) -> int:

@@ -19,6 +19,7 @@ EXPORTS = "pack_windows", "windowed_row"
 _BYTE = ir.IntType(8)
 _NOWHERE = 1 << 40
 _LEAST_DENSITY = 1 / 40  # below it, most lanes find nothing in a window
+_SHORT_LIST = 1  # weights a column, up to which even a window for each costs less than the lists
 _MOST_ENTRIES = 1 << 24  # room is reserved for a vector each, though little of it is touched
 
 
@@ -36,8 +37,10 @@ def has_windows(target: Target) -> bool:
 
 
 def suits_windows(weight: Weight, target: Target) -> bool:
-    size = len(weight.rows) * len(weight.columns)
-    return has_windows(target) and _LEAST_DENSITY * size <= weight.entries < _MOST_ENTRIES
+    columns = len(weight.columns)
+    is_dense = weight.entries >= _LEAST_DENSITY * len(weight.rows) * columns
+    pays = is_dense or weight.entries <= _SHORT_LIST * columns
+    return has_windows(target) and pays and 0 < weight.entries < _MOST_ENTRIES
 
 
 def room_for_windows(matrix: Tensor, target: Target) -> Windows:
