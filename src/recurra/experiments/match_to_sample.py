@@ -85,7 +85,7 @@ def run(*, units: int = 100, updates: int = 3000, trials: int = 1024) -> Outcome
 
     def watch(update: int) -> None:
         if update % WATCH_EVERY == 0:
-            curve[update] = neuro.score(network, TASK, WATCHED).accuracy
+            curve[update] = neuro.score(network, TASK, WATCHED)
 
     neuro.train(network, TASK, updates=updates, watch=watch, quiet=True)
     watch(updates)
@@ -115,7 +115,7 @@ def run(*, units: int = 100, updates: int = 3000, trials: int = 1024) -> Outcome
 
 
 def _draw(
-    curve: dict[int, float | None],
+    curve: dict[int, neuro.Score],
     forced: dict[str, float],
     layer: nn.Module,
     batch: neuro.Trials,
@@ -124,7 +124,7 @@ def _draw(
 ) -> None:
     charts = figure.subplot_mosaic("luw;emw", width_ratios=[2, 3.4, 3.3])
     learning, unit, erasing, memory = restyle(*(charts[name] for name in "luem"))
-    learning.plot(list(curve), list(curve.values()))
+    learning.plot(list(curve), [each.accuracy or 0 for each in curve.values()])
     learning.set(xlabel="updates", ylabel="accuracy", ylim=(0, 1.03))
     names = "intact", "erased\nin delay", "erased in\nfixation"
     erasing.bar(names, list(forced.values()), 0.6, color=[BLUE, ORANGE, GREY])

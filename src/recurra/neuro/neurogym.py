@@ -94,7 +94,7 @@ class NeuroGymTask:
         if not (hasattr(core, "ob") and hasattr(core, "gt")):
             raise self._not_supervised("it gives rewards, and no target for each step")
         for name, value in asked.items():
-            if not np.array_equal(conditions.get(name), value):
+            if not np.array_equal(conditions.get(name, np.nan), value):
                 raise RecurraError(f"{self.name} draws {name!r} itself, and ignores a given one")
         periods = {name: (start, core.end_ind[name]) for name, start in core.start_ind.items()}
         core.start_ind = {}  # or a period that only some trials have would linger
@@ -214,7 +214,7 @@ def _channels(names: Mapping[str, Any]) -> dict[str, slice]:
 
 def _conditions(trials: list[dict[str, Any]]) -> dict[str, Tensor]:
     """Numbers as they are, NaN where a trial has none, and words as flags."""
-    kept = {}
+    kept: dict[str, Tensor] = {}
     for name in {name: None for trial in trials for name in trial}:
         values = [np.nan if trial.get(name) is None else trial[name] for trial in trials]
         if words := sorted({value for value in values if isinstance(value, str)}):
