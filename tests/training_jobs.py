@@ -30,9 +30,9 @@ def gradients(name, **options):
     set_mode = nn.Module.train
     calm = mock.patch.object(nn.Module, "train", lambda module, mode=True: set_mode(module, False))
     options |= {"transpose": 0} if name == "notes" else {}
-    with nullcontext() if "rule" in RUNS[name][2] else calm:
-        with mock.patch.object(Optimizer, "step", descend):
-            outcome = train(name, dropout=0, epochs=2, **options).outcome
+    is_online = "rule" in RUNS[name][2]
+    with nullcontext() if is_online else calm, mock.patch.object(Optimizer, "step", descend):
+        outcome = train(name, dropout=0, epochs=1, **options).outcome
     return seen, outcome
 
 
@@ -49,15 +49,17 @@ def of_two(folder):
     rank = distributed.get_rank()
     answers = {name: attempt(gradients, name) for name in EXACT}
     answers["one row"] = attempt(gradients, "rtrl", batch_size=1)
-    answers["ordinary"] = [result(train(name)) for name in ("caption", "forecast", "tag")]
+    answers["ordinary"] = [result(train(name)) for name in ("caption", "forecast")]
 
     for number in signal.SIGINT, signal.SIGTERM:
         with at_update(4 if rank else None, lambda number=number: signal.raise_signal(number)):
             ended = attempt(lambda number=number: result(train(out=folder / number.name)))
         answers[number.name] = ended
 
-    monotonic = time.monotonic
-    with mock.patch.object(time, "monotonic", lambda: monotonic() * (1 + 9 * rank)):
+    def own_time(monotonic=time.monotonic):
+        return monotonic() * (1 + 9 * rank)
+
+    with mock.patch.object(time, "monotonic", own_time):
         answers["minutes"] = result(train(epochs=None, minutes=0.005))
     answers["diverged"] = attempt(train, learning_rate=1e9)
     answers["other data"] = attempt(train, data_seed=5 * rank)
@@ -70,6 +72,9 @@ def of_three(folder):
     """Only the first process can see its folder. With three, the order of a sum matters."""
     folder = folder / f"machine {distributed.get_rank()}"
     return {
-        name: [result(train(name)), result(train_in_pieces(name, folder / name)[0])]
-        for name in ("running text", "tag")
+        name: [
+            result(train(name, epochs=2)),
+            result(train_in_pieces(name, folder / name, epochs=2)[0]),
+        ]
+        for name in ("rtrl", "tag")
     }

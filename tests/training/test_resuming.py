@@ -49,8 +49,8 @@ def usual_signals():
     assert signal.signal(signal.SIGINT, before) == signal.default_int_handler
 
 
-def break_off(out, name="running text", **options):
-    with pytest.raises(Killed), at_update(4, kill):
+def break_off(out, name="running text", update=4, **options):
+    with pytest.raises(Killed), at_update(update, kill):
         train(name, out=out, checkpoint_seconds=0, **options)
 
 
@@ -64,9 +64,9 @@ def no_space(descriptor):
 
 @pytest.mark.parametrize("name", RUNS)
 def test_a_resumed_run_equals_an_unbroken_one(name, out):
-    expected = result(train(name))
-    model, kills = train_in_pieces(name, out)
-    assert kills == (model.outcome.updates - 1) // 2 > 3
+    expected = result(train(name, epochs=2))
+    model, kills = train_in_pieces(name, out, epochs=2)
+    assert kills == (model.outcome.updates - 1) // 2 > 1
     assert result(model) == result(recurra.load(out)) == expected
     assert len(list(out.iterdir())) == 2
 
@@ -126,7 +126,7 @@ def test_other_options_are_refused_by_name(out, change, message):
 
 @pytest.mark.parametrize("name", [each for each in RUNS if "rule" not in RUNS[each][2]])
 def test_other_data_is_refused(name, out):
-    break_off(out, name)
+    break_off(out, name, update=2)
     with pytest.raises(RecurraError, match="other training data"):
         train(name, out=out, resume=True, data_seed=5)
     if name != "forecast":

@@ -34,20 +34,25 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def two(folder):
-    """For each job, the answers of both ranks."""
+def one():
+    return {name: gradients(name) for name in EXACT} | {"one row": gradients("rtrl", batch_size=1)}
+
+
+@pytest.fixture(scope="module")
+def two(folder, one):
+    """For each job, the answers of both ranks. They find the kernels that `one` compiled."""
     first, second = in_processes(2, folder, of_two, folder)
     assert isinstance(first, dict), first
     return {name: (first[name], second[name]) for name in first}
 
 
 @pytest.mark.parametrize("name", [*EXACT, "one row"])
-def test_two_processes_have_the_gradients_and_validation_of_one(two, name):
-    expected, alone = gradients("rtrl", batch_size=1) if name == "one row" else gradients(name)
+def test_two_processes_have_the_gradients_and_validation_of_one(one, two, name):
+    expected, alone = one[name]
     for updates, outcome in two[name]:
         assert (outcome.updates, outcome.items) == (alone.updates, alone.items)
         assert outcome.training_loss == pytest.approx(alone.training_loss, rel=1e-5)
-        assert outcome.validation_loss == pytest.approx(alone.validation_loss or -1, rel=1e-5)
+        assert outcome.validation_loss == pytest.approx(alone.validation_loss, rel=1e-5)
         for ours, theirs in zip(updates, expected, strict=True):
             floor = 1e-6 * max(np.linalg.norm(gradient) for gradient, _ in theirs)
             for (gradient, rows), (wanted, wanted_rows) in zip(ours, theirs, strict=True):
@@ -116,7 +121,7 @@ def test_torchrun_resumes_the_job_of_a_killed_worker(tmp_path):
     launch = "--nproc-per-node 2 --max-restarts 1 --local-addr 127.0.0.1 --rdzv-backend c10d"
     command = f"{launch} --rdzv-endpoint 127.0.0.1:0 worker.py train lm text.txt --out model"
     options = "--cell elman --units 8 --embedding-size 8 --bptt 16 --batch-size 5 --epochs 3"
-    arguments = f"{command} {options} --resume --checkpoint-seconds 0".split()
+    arguments = f"{command} {options} --dropout 0.2 --resume --checkpoint-seconds 0".split()
     job = subprocess.run(
         [sys.executable, "-m", "torch.distributed.run", *arguments],
         cwd=tmp_path,

@@ -38,7 +38,9 @@ class SummedGradients(Gradients):
         }
         self.sparse = [each for each in trained if each in sparse]
         stand_in = _StandIn([each for each in trained if each not in sparse])
-        self.parallel = nn.parallel.DistributedDataParallel(stand_in, process_group=group)
+        self.parallel = nn.parallel.DistributedDataParallel(
+            stand_in, process_group=group, gradient_as_bucket_view=True
+        )
         # The buckets are laid out anew after a first pass, which changes the order of the sums.
         # With that pass made here, a resumed run rounds as an unbroken one does.
         self.backward(self.forward(iter([(trained[0].new_zeros(()), 0)]))[0])

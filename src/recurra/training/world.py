@@ -93,7 +93,7 @@ def joined() -> Iterator[World]:
         return
     try:
         if not distributed.is_initialized():
-            store, rank, size = next(distributed.rendezvous("env://"))
+            store, rank, size = next(distributed.rendezvous("env://"))  # type: ignore[attr-defined]
             store = fresh_part(store, rank, size)
             distributed.init_process_group("gloo", store=store, rank=rank, world_size=size)
             atexit.register(_leave)
@@ -117,10 +117,15 @@ def fresh_part(store: Any, rank: int, size: int) -> Any:
     if rank:
         name = store.get(f"recurra/answer {store.add('recurra/tickets', 1)}").decode()
         store.add(f"{name}/arrived", 1)
-        return distributed.PrefixStore(name, store)
-    name, answered = f"recurra/{secrets.token_hex(8)}", 0
-    deadline = time.monotonic() + store.timeout.total_seconds()
-    while store.add(f"{name}/arrived", 0) < size - 1:
+    else:
+        name = f"recurra/{secrets.token_hex(8)}"
+        _announce(name, store, size - 1)
+    return distributed.PrefixStore(name, store)  # type: ignore[attr-defined]
+
+
+def _announce(name: str, store: Any, listeners: int) -> None:
+    answered, deadline = 0, time.monotonic() + store.timeout.total_seconds()
+    while store.add(f"{name}/arrived", 0) < listeners:
         if time.monotonic() > deadline:
             raise distributed.DistStoreError("not all of them have started")
         if answered < store.add("recurra/tickets", 0):
@@ -128,7 +133,6 @@ def fresh_part(store: Any, rank: int, size: int) -> Any:
             store.set(f"recurra/answer {answered}", name)
         else:
             time.sleep(0.01)
-    return distributed.PrefixStore(name, store)
 
 
 def _leave() -> None:

@@ -101,7 +101,8 @@ class ForecastObjective(TaskObjective[_Draw]):
         linear, residuals = self._residuals(batch.rows, training=True)
         scored = max(1, int((~residuals.isnan()).sum()))
         windows = self._windows(batch.rows[own], batch.members[own])
-        part = self._on_device(_Batch(windows, linear[own], residuals[own]))
+        kept = torch.from_numpy(own)
+        part = self._on_device(_Batch(windows, linear[kept], residuals[kept]))
         correction = self.network(part.windows, part.linear)
         return items * (self._summed_loss(part.residuals, correction) / scored), items
 
