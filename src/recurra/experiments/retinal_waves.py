@@ -80,17 +80,18 @@ def run(*, waves: int = 300) -> Outcome:
 
 def _draw(frames: Tensor, first: Tensor, last: Tensor, history: Tensor, figure: "Figure") -> None:
     panels = figure.subplot_mosaic("abcf;ABCf", width_ratios=[3, 2, 2, 3.4])
+    peak = last[0].max().item()
     (curve,) = restyle(panels["f"])
     for row, (label, colour, names) in enumerate(
         [("waves", BLUE, "abc"), ("shuffled", GREY, "ABC")]
     ):
         activity, *maps = (panels[name] for name in names)
-        activity.imshow(frames[:, row].T, cmap="binary", aspect="auto", origin="lower")
+        activity.imshow(frames[:, row].T.numpy(), cmap="binary", aspect="auto", origin="lower")
         activity.set(ylabel="retinal cell", xlabel="frame" if row else "")
         activity.set_title(f"Activity: {label}", size="medium")
         for axes, weights, title in zip(maps, (first, last[row]), ("before", "after"), strict=True):
             image = axes.imshow(
-                weights.T, cmap="magma", vmin=0, vmax=last[0].max(), aspect="auto", origin="lower"
+                weights.T.numpy(), cmap="magma", vmin=0, vmax=peak, aspect="auto", origin="lower"
             )
             axes.set(yticks=[], xlabel="target cell" if row else "")
             axes.set_title(f"Map {title}", size="medium")
@@ -98,5 +99,5 @@ def _draw(frames: Tensor, first: Tensor, last: Tensor, history: Tensor, figure: 
             WAVES_A_READING * torch.arange(len(history)), history[:, row], c=colour, label=label
         )
     figure.colorbar(image, ax=[panels["c"], panels["C"]], label="weight", aspect=35, extend="max")
-    curve.set(xlabel="waves", ylabel="map width (cells)", ylim=(0, 1.2 * history.max()))
+    curve.set(xlabel="waves", ylabel="map width (cells)", ylim=(0, 1.2 * history.max().item()))
     curve.legend(frameon=False, loc="lower right")

@@ -59,7 +59,7 @@ class Network(nn.Module):
             "excitation": functional.normalize(torch.rand(units // 5, units), 1),
             "pools": (pool == torch.arange(len(LETTERS))[:, None]).to(torch.get_default_dtype()),
             "threshold": torch.rand(units) / 2,
-            "inhibitory_threshold": torch.rand(units // 5),
+            "inhibitory_threshold": torch.rand(units // 5) / 2,
         }.items():
             self.register_buffer(name, value)
 
