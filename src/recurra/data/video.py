@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recurra.data.containers import open_stream
+from recurra.data.spacing import evenly_spaced
 from recurra.errors import RecurraError
 
 SUFFIXES = frozenset(
@@ -17,12 +18,6 @@ LONGEST_CLIP = 250_000
 """Frames: over two hours at 30 a second."""
 
 
-def spread(count: int, most: int) -> NDArray[np.intp]:
-    """All of `count` positions, or the middles of `most` equal runs of them."""
-    kept = min(count, most)
-    return (2 * np.arange(kept) + 1) * count // (2 * kept)
-
-
 def read_video(
     path: str | os.PathLike[str], size: int, channels: int, most_frames: int
 ) -> NDArray[np.uint8]:
@@ -30,7 +25,7 @@ def read_video(
 
     `channels` is 1 for grey or 3 for RGB. Only the frames that are kept are held in memory.
     """
-    wanted = set(spread(_count_frames(path), most_frames).tolist())
+    wanted = set(evenly_spaced(_count_frames(path), most_frames).tolist())
     frames = []
     with open_stream(path, "video") as stream:
         for position, frame in enumerate(stream.container.decode(stream)):

@@ -10,7 +10,8 @@ from torch.nn import functional
 from recurra.data.audio import BANDS, log_mel, read_audio, sample_rate
 from recurra.data.images import image_shape, read_image
 from recurra.data.labelled import Dataset
-from recurra.data.video import read_video, spread
+from recurra.data.spacing import evenly_spaced
+from recurra.data.video import read_video
 from recurra.errors import RecurraError
 from recurra.models.front_ends import Clip, FrontEnd, Picture, Spectrogram
 from recurra.tasks.inputs.encoder import Encoder, stride_for
@@ -25,7 +26,7 @@ LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 def _sample(data: Dataset) -> list[Any]:
-    return [data.inputs[row] for row in spread(len(data), SAMPLED)]
+    return [data.inputs[row] for row in evenly_spaced(len(data), SAMPLED)]
 
 
 @dataclass
@@ -91,7 +92,7 @@ class _Frames(Encoder):
         black, white = self.shades or (0, 1 if floats else 255)
         if self.shades is None and not black <= frames.min() <= frames.max() <= white:
             raise RecurraError(f"{place}: {frames.dtype} pixels must lie from 0 to {white}.")
-        pixels = frames[spread(len(frames), self.most_frames)].astype(np.float32)
+        pixels = frames[evenly_spaced(len(frames), self.most_frames)].astype(np.float32)
         pixels = (pixels - black) * (255 / (white - black))
         if pixels.shape[1] > self.channels:
             pixels = np.einsum("tchw,c->thw", pixels, LUMA)[:, None]

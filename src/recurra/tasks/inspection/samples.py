@@ -14,6 +14,7 @@ from recurra.data.conll import read_words
 from recurra.data.examples import pad
 from recurra.data.labelled import read_examples
 from recurra.data.notes import read_splits
+from recurra.data.spacing import evenly_spaced
 from recurra.data.text import lines_of, read_text, standardize
 from recurra.data.tokens import START, Tokenizer, WordTokenizer
 from recurra.engine import tree
@@ -85,16 +86,11 @@ def _trim(run: Run, texts: Texts | None) -> Sample:
     lengths = lengths.clamp(max=STEPS)
     usable = (lengths >= min(2, int(lengths.max()))).nonzero()[:, 0]
     count = min(ROWS, TOTAL_STEPS * len(usable) // int(lengths[usable].sum()))
-    kept = usable[_spread(len(usable), count)]
+    kept = usable[evenly_spaced(len(usable), count)]
     x = tree.map_tensors(lambda tensor: tensor[: lengths[kept].max(), kept], run.x)
     options = tree.take_rows(run.options | {"lengths": lengths}, kept)
     texts = texts and [texts[row][:STEPS] for row in kept]
     return Sample(Run(run.name, run.layer, x, options), texts)
-
-
-def _spread(total: int, count: int = ROWS) -> list[int]:
-    """Evenly spaced places, because data is often sorted by label or length."""
-    return np.linspace(0, total - 1, min(count, total)).round().astype(int).tolist()
 
 
 def _labels(tokenizer: Tokenizer, rows: Sequence[np.ndarray]) -> Texts:
@@ -118,7 +114,7 @@ def _feed(model: Any, data: Any) -> _Feed:
 def _pieces(model: NoteModel, data: Any) -> _Feed:
     splits = read_splits(data).pieces
     pieces = splits.get("test") or [piece for split in splits.values() for piece in split]
-    rolls, lengths = _padded(model, [pieces[at][:STEPS] for at in _spread(len(pieces))])
+    rolls, lengths = _padded(model, [pieces[at][:STEPS] for at in evenly_spaced(len(pieces), ROWS)])
     return _Feed(partial(model.network, rolls.float(), lengths), {})
 
 
@@ -127,7 +123,7 @@ def _passages(model: LanguageModel, data: Any) -> _Feed:
     text = read_text(data)
     if model.by_line:
         lines = lines_of(text)
-        passages = [lines[at][:PASSAGE] for at in _spread(len(lines))]
+        passages = [lines[at][:PASSAGE] for at in evenly_spaced(len(lines), ROWS)]
     else:
         count = min(TOTAL_STEPS // STEPS, -(-len(text) // STEPS))
         places = [len(text) * part // count for part in range(count)]
@@ -142,7 +138,7 @@ def _passages(model: LanguageModel, data: Any) -> _Feed:
 @_feed.register(ManyToOneModel)
 def _examples(model: ManyToOneModel[Any], data: Any) -> _Feed:
     examples = read_examples(data, model.layout, model.options.table_format(), labelled=False)
-    examples = examples.take(_spread(len(examples)))
+    examples = examples.take(evenly_spaced(len(examples), ROWS))
     rows = [steps[:RAW_STEPS] for steps in model.encoder.encode(examples)]
     texts: dict[str, Texts] = {}
     if isinstance(model.encoder, Text):
@@ -157,7 +153,7 @@ def _examples(model: ManyToOneModel[Any], data: Any) -> _Feed:
 def _sentences(model: Tagger, data: Any) -> _Feed:
     sentences = read_words(data, model.options.target, set(model.lexicon.tags))
     # The tagger's own order: one batch, longest first.
-    chosen = [sentences[at].words[: STEPS // 2] for at in _spread(len(sentences))]
+    chosen = [sentences[at].words[: STEPS // 2] for at in evenly_spaced(len(sentences), ROWS)]
     chosen.sort(key=len, reverse=True)
     texts = [[f"{word} " for word in words] for words in chosen]
     return _Feed(partial(model.predict, chosen), {"labeller": texts})
@@ -167,7 +163,7 @@ def _sentences(model: Tagger, data: Any) -> _Feed:
 def _own_texts(model: Writer[Any], data: Any) -> _Feed:
     """The decoder reads again, in one pass, what it wrote a token at a time."""
     examples = model._read_later(data, with_targets=False)
-    examples = examples.take(_spread(len(examples)))
+    examples = examples.take(evenly_spaced(len(examples), ROWS))
     inputs = model._inputs(examples)
     written = model.tokenizer.encode_all(model._write(examples, 1), before=[START])
     texts = {"decoder": _labels(model.tokenizer, written)}
@@ -188,5 +184,5 @@ def _windows(model: Forecaster, data: Any) -> _Feed:
         (places == ends) | ((places < ends) & (panel.ages + 1 >= model.options.context))
     )
     forecast = model._origins(panel).forecast
-    origins = whole[_spread(len(whole))]
+    origins = whole[evenly_spaced(len(whole), ROWS)]
     return _Feed(partial(forecast, model.network, origins, model.options.context), {})
