@@ -10,6 +10,8 @@ from torch.testing import assert_close
 from recurra import Bidirectional, Recurrent, Stack, cells
 from recurra.analysis import lesion, perturb
 from recurra.engine import tree
+from recurra.neuro import ClosedLoop, TwoLinkArm
+from recurra.neuro.plasticity import Oja, Plastic, Synapses
 
 STEPS, ROWS, INPUTS, UNITS = 9, 4, 3, 6
 GONE, KEPT = [1, 4], [0, 2, 3, 5]
@@ -150,3 +152,31 @@ def test_a_sequence_of_pushes_is_laid_out_like_the_input(x):
 def test_a_bad_choice_is_named(options, message, x):
     with pytest.raises(ValueError, match=message):
         perturb(compiled(cells.LSTM(INPUTS, UNITS)), x, **{"amount": 1.0} | options)
+
+
+def test_a_plant_does_not_hear_its_controllers_lesioned_units(x):
+    readout = nn.Linear(UNITS, 2)
+    layer = compiled(
+        ClosedLoop(cells.GRU(INPUTS + 4, UNITS), TwoLinkArm(), readout=readout, delay=2)
+    )
+    outputs, _ = lesion(layer, x, units=GONE)
+    layer.backend = "reference"
+    for weight in layer.parameters():
+        if weight.ndim == 2 and weight.shape[1] == UNITS:
+            weight.detach()[:, GONE] = 0
+    assert_close(outputs, layer(x)[0])
+
+
+def test_the_rest_of_a_plastic_network_learns_as_if_lesioned_units_were_absent(x):
+    plastic = Plastic(cells.Elman(INPUTS, UNITS), Synapses("recurrent", Oja(0.05)))
+    layer = compiled(plastic)
+    outputs, state = lesion(layer, x, units=GONE)
+    small = cells.Elman(INPUTS, len(KEPT)).double()
+    inner = next(part for part in plastic.modules() if isinstance(part, cells.Elman))
+    weights = {name: value[KEPT] for name, value in inner.state_dict().items()}
+    small.load_state_dict(weights | {"recurrent.weight": weights["recurrent.weight"][:, KEPT]})
+    alone = Plastic(small, Synapses("recurrent", Oja(0.05)))
+    expected, final = Recurrent(alone, backend="reference")(x)
+    assert_close(outputs[..., KEPT], expected)
+    learned = plastic.weights(state)["recurrent"][:, KEPT][..., KEPT]
+    assert_close(learned, alone.weights(final)["recurrent"])

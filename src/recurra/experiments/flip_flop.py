@@ -76,8 +76,10 @@ def _draw(
     trial, spectrum = restyle(figure.add_subplot(grid[0]), figure.add_subplot(grid[2]))
     levels = -3 * np.arange(BITS)
     for bit, level in enumerate(levels):
-        shown = trial.bar(range(STEPS), pulses[:, 0, bit], 1, level, color=ORANGE, align="edge")
-        (held,) = trial.plot(outputs[:, 0, bit] + level, color=BLUE, drawstyle="steps-post")
+        shown = trial.bar(
+            range(STEPS), pulses[:, 0, bit].numpy(), 1, level, color=ORANGE, align="edge"
+        )
+        (held,) = trial.plot(outputs[:, 0, bit].numpy() + level, color=BLUE, drawstyle="steps-post")
     trial.set_yticks(levels, [f"bit {bit + 1}" for bit in range(BITS)])
     trial.set(xlabel="step")
     style: dict[str, Any] = {"loc": "lower center", "ncols": 3, "frameon": False}
