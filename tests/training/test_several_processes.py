@@ -2,9 +2,11 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
+import torch
 from torch import distributed
 from training_jobs import EXACT, gradients, of_three, of_two
 from training_runs import LOOPBACK, in_processes, sentences, train
@@ -46,10 +48,8 @@ def two(folder, one):
     return {name: (first[name], second[name]) for name in first}
 
 
-@pytest.mark.parametrize("name", [*EXACT, "one row"])
-def test_two_processes_have_the_gradients_and_validation_of_one(one, two, name):
-    expected, alone = one[name]
-    for updates, outcome in two[name]:
+def assert_same_training(ranks, expected, alone):
+    for updates, outcome in ranks:
         assert (outcome.updates, outcome.items) == (alone.updates, alone.items)
         assert outcome.training_loss == pytest.approx(alone.training_loss, rel=1e-5)
         assert outcome.validation_loss == pytest.approx(alone.validation_loss, rel=1e-5)
@@ -58,6 +58,19 @@ def test_two_processes_have_the_gradients_and_validation_of_one(one, two, name):
             for (gradient, rows), (wanted, wanted_rows) in zip(ours, theirs, strict=True):
                 assert np.linalg.norm(gradient - wanted) <= 1e-4 * np.linalg.norm(wanted) + floor
                 assert rows == wanted_rows
+
+
+@pytest.mark.parametrize("name", [*EXACT, "one row"])
+def test_two_processes_have_the_gradients_and_validation_of_one(one, two, name):
+    assert_same_training(two[name], *one[name])
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.parametrize("name", ["running text", "tag"])
+@pytest.mark.parametrize(("count", "device"), [(1, "cuda"), (2, "cuda:0")], ids=["nccl", "gloo"])
+def test_processes_on_a_card_have_the_gradients_of_one(tmp_path, name, count, device):
+    job = partial(gradients, name, device=device)
+    assert_same_training(in_processes(count, tmp_path, job), *job())
 
 
 @pytest.mark.parametrize("job", ["ordinary", "minutes", "SIGINT"])
