@@ -8,7 +8,7 @@ import math
 import os
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import torch
@@ -126,7 +126,7 @@ def _draw(
     figure: "Figure",
 ) -> None:
     """`pair` holds two variations of one template."""
-    rasters, side = figure.subfigures(1, 2, width_ratios=[3, 1])
+    rasters, side = cast(Any, figure.subfigures(1, 2, width_ratios=[3, 1]))
     layout = {"width_ratios": list(map(len, pair)), "height_ratios": [1, 2.5]}
     grid = rasters.subplots(2, 2, sharex="col", sharey="row", **layout)
     *_, scores = restyle(*grid.flat, side.subplots())

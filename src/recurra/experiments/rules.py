@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import accumulate, pairwise
 from statistics import median
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
@@ -159,7 +159,7 @@ def cell_gradient(network: Stack, rule: Rule, trials: neuro.Trials) -> Tensor:
 def regress(network: Stack, scale: float, checks: range, stream: Stream) -> Record:
     """The cell stays fixed, and the readout is the best for the trials served so far."""
     for weight in network[0].parameters():
-        weight *= scale if weight.ndim == 2 else 1
+        weight.mul_(scale if weight.ndim == 2 else 1)
     weight, bias = network[1].parameters()
     record, ridge = Record([*checks, checks.stop]), Ridge(weight.shape[1], 1)
     inputs = torch.cat([each.inputs for each in stream.served], 1).split(BATCH, 1)
@@ -205,7 +205,7 @@ def _draw(records: dict[str, Record], figure: "Figure") -> None:
     learning, agreement, cost, memory = restyle(*figure.subplots(1, 4, width_ratios=[5, 4, 3, 4]))
     for (name, record), colour in zip(records.items(), COLOURS, strict=False):
         # RTRL's curves lie on BPTT's.
-        style = {"color": colour, "linestyle": "--" if name == "RTRL" else "-"}
+        style: dict[str, Any] = {"color": colour, "linestyle": "--" if name == "RTRL" else "-"}
         learning.semilogy(record.updates, record.errors, label=name, **style)
         if record.cosines:
             agreement.plot(record.updates, record.cosines, **style)
