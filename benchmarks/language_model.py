@@ -1,9 +1,11 @@
 """Recurra's defaults beside a tuned nn.LSTM script, each in its own process, one after the other.
 
-    RECURRA_DATA=folder python benchmarks/language_model.py [--minutes 2] [--only char]
+    RECURRA_DATA=folder python benchmarks/language_model.py [--recurra-minutes 1] [--only char]
+    python benchmarks/language_model.py --text FILE [--recurra-minutes 1]
 
 The folder holds tinyshakespeare/input.txt, whose last 10% is scored, and
-ewt_words/{train,dev,test}.txt. Other options go to `recurra train lm`.
+ewt_words/{train,dev,test}.txt. A UTF-8 `--text` takes the place of both, and is split as the first.
+Other options go to `recurra train lm`.
 """
 
 import argparse
@@ -17,8 +19,15 @@ from pathlib import Path
 
 BASELINE = Path(__file__).with_name("lm_baseline.py")
 HEADER = """\
-| Data | Program | Minutes | Whole run, s | Tokens/s | Bits/char | Perplexity | Unknown |
-|---|---|---|---|---|---|---|---|"""
+| Data | Program | Minutes | Whole run, s | Tokens/s | Bits/char | Perplexity | Unknown | Drawn/s |
+|---|---|---|---|---|---|---|---|---|"""
+SAMPLING = """
+import sys, recurra
+sys.path.insert(0, sys.argv[1])
+from lm_baseline import sampling_speed
+model = recurra.load(sys.argv[2])
+print(sampling_speed(lambda length: model.generate(length=length)))
+"""
 
 
 def python(*arguments):
@@ -26,13 +35,17 @@ def python(*arguments):
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def shakespeare(data, scratch):
-    text = (data / "tinyshakespeare/input.txt").read_text(encoding="utf-8")
+def characters(name, path, scratch):
+    text = path.read_text(encoding="utf-8")
     cut = int(0.9 * len(text))
     train, test = scratch / "train.txt", scratch / "test.txt"
     train.write_text(text[:cut], encoding="utf-8")
     test.write_text(text[cut:], encoding="utf-8")
-    return "Tiny Shakespeare", train, test, []
+    return name, train, test, []
+
+
+def shakespeare(data, scratch):
+    return characters("Tiny Shakespeare", data / "tinyshakespeare/input.txt", scratch)
 
 
 def ewt_words(data, scratch):
@@ -41,6 +54,14 @@ def ewt_words(data, scratch):
 
 
 DATA_SETS = {"char": shakespeare, "word": ewt_words}
+
+
+def data_sets(arguments, scratch):
+    if arguments.text:
+        yield "char", characters(arguments.text.name, arguments.text, scratch)
+        return
+    for level in [arguments.only] if arguments.only else DATA_SETS:
+        yield level, DATA_SETS[level](Path(os.environ["RECURRA_DATA"]), scratch)
 
 
 def run_baseline(train, test, options):
@@ -52,15 +73,18 @@ def run_recurra(train, test, options):
         python("-m", "recurra", "train", "lm", train, "--out", folder, *options)
         scores = json.loads(python("-m", "recurra", "evaluate", folder, test, "--json"))
         outcome = json.loads(Path(folder, "recurra.json").read_bytes())["model"]["outcome"]
+        if "char" in options:
+            scores["samples_per_second"] = float(python("-c", SAMPLING, BASELINE.parent, folder))
     return scores | {"tokens_per_second": outcome["items"] / outcome["seconds"]}
 
 
 def row(data_set, program, minutes, seconds, scores):
     bits = f"{scores['bits_per_char']:.3f}" if "bits_per_char" in scores else ""
+    drawn = f"{scores['samples_per_second']:,.0f}" if "samples_per_second" in scores else ""
     return (
         f"| {data_set} | {program} | {minutes:g} | {seconds:.0f} "
         f"| {scores['tokens_per_second']:,.0f} | {bits} | {scores['perplexity']:.2f} "
-        f"| {scores['unknown_tokens'] / scores['tokens']:.1%} |"
+        f"| {scores['unknown_tokens'] / scores['tokens']:.1%} | {drawn} |"
     )
 
 
@@ -69,9 +93,10 @@ def main():
     parser.add_argument("--minutes", type=float, default=2.0, help="for the baseline")
     parser.add_argument("--recurra-minutes", type=float, help="default: the same")
     parser.add_argument("--only", choices=DATA_SETS)
+    parser.add_argument("--text", type=Path, help="any text, modelled by character")
     parser.add_argument("--seed", type=int, default=0)
     arguments, recurra_options = parser.parse_known_args()
-    if "RECURRA_DATA" not in os.environ:
+    if not arguments.text and "RECURRA_DATA" not in os.environ:
         parser.error("set RECURRA_DATA to the folder that holds tinyshakespeare and ewt_words")
     programs = [
         ("nn.LSTM script", run_baseline, arguments.minutes, []),
@@ -79,9 +104,7 @@ def main():
     ]
     rows = []
     with tempfile.TemporaryDirectory() as scratch:
-        for level in [arguments.only] if arguments.only else DATA_SETS:
-            data = Path(os.environ["RECURRA_DATA"])
-            name, train, test, shared = DATA_SETS[level](data, Path(scratch))
+        for level, (name, train, test, shared) in data_sets(arguments, Path(scratch)):
             shared += ["--level", level, "--seed", arguments.seed]
             for program, run, minutes, own in programs:
                 began = time.monotonic()

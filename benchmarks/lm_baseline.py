@@ -12,7 +12,9 @@ import json
 import math
 import random
 import time
+import timeit
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -83,6 +85,23 @@ def score(network, batches):
     return loss
 
 
+@torch.inference_mode()
+def sample(network, token, length):
+    """Draws `length` tokens after `token`, each fed back."""
+    network.eval()
+    token, state, tokens = torch.tensor([[token]]), None, []
+    for _ in range(length):
+        outputs, state = network.lstm(network.embedding(token), state)
+        token = torch.multinomial(network.readout(outputs[0]).softmax(-1), 1)
+        tokens.append(token.item())
+    return tokens
+
+
+def sampling_speed(draw, length=2000):
+    """Tokens a second of `draw(length)`, at the best of five turns."""
+    return length / min(timeit.repeat(lambda: draw(length), number=1, repeat=5))
+
+
 def train(network, epoch, validate, rate, seconds):
     """Returns tokens a second. With `validate`, keeps the best of the epochs."""
     began = time.monotonic()
@@ -151,6 +170,7 @@ def main():
     }
     if level == "char":
         result["bits_per_char"] = loss / math.log(2)
+        result["samples_per_second"] = sampling_speed(partial(sample, network, before[0]))
     print(json.dumps(result))
 
 

@@ -1,13 +1,18 @@
 """The network of a language model: embedding, recurrent layers, linear readout."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
-import torch
+import numpy as np
 from torch import Tensor, nn
+from torch.nn import functional
 
 from recurra.models.losses import ReadoutLoss
 from recurra.models.stacking import CellFactory, stack_cells
+
+# Up to this many weights, one token's readout takes less time than a call to torch does.
+SMALL_READOUT = 100_000
 
 
 class LanguageNetwork(nn.Module):
@@ -42,14 +47,22 @@ class LanguageNetwork(nn.Module):
         features, state = self.features(tokens, state, lengths)
         return self.readout(self.dropout(features)), state
 
-    def stream(self) -> Callable[[int, Any], tuple[Tensor, Any]]:
-        """A function from one token and a state to (1, vocabulary) logits and the next state."""
-        step = self.stack.stream()
-        embeddings = self.embedding.weight.detach()
-        weight, bias = self.readout.weight.detach().T, self.readout.bias.detach()
+    def stream(self) -> Callable[[int, Any], tuple[np.ndarray, Any]]:
+        """A function from one token and a state to (vocabulary,) logits and the next state."""
+        step, table = self.stack.stream(), self.embedding.weight.detach()
+        embed = cache(lambda token: table[token : token + 1])
+        weight, bias = self.readout.weight.detach(), self.readout.bias.detach()
 
-        def advance(token: int, state: Any) -> tuple[Tensor, Any]:
-            features, state = step(embeddings[token : token + 1], state)
-            return torch.addmm(bias, features, weight), state
+        def advance(token: int, state: Any) -> tuple[np.ndarray, Any]:
+            features, state = step(embed(token), state)
+            return functional.linear(features, weight, bias).numpy(force=True)[0], state
 
-        return advance
+        if not weight.is_cpu or weight.numel() > SMALL_READOUT:
+            return advance
+        matrix, offset = weight.numpy(), bias.numpy()
+
+        def advance_small(token: int, state: Any) -> tuple[np.ndarray, Any]:
+            features, state = step(embed(token), state)
+            return matrix.dot(features.numpy()[0]) + offset, state
+
+        return advance_small

@@ -24,9 +24,13 @@ class Sampler:
     def __call__(self, logits: np.ndarray) -> int:
         if self.temperature == 0:
             return int(logits.argmax())
-        weights = np.exp((logits - logits.max()).astype(np.float64) / self.temperature)
+        # At these sizes `max` and `cumsum` spend most of their time in wrappers.
+        weights = (logits - logits[logits.argmax()]).astype(np.float64)
+        if self.temperature != 1:
+            weights /= self.temperature
+        np.exp(weights, out=weights)
         if self.top_k is None and self.top_p is None:
-            return self._draw(weights.cumsum())
+            return self._draw(np.add.accumulate(weights))
         order = np.argsort(-weights)[: self.top_k]
         totals = weights[order].cumsum()
         if self.top_p is not None:

@@ -150,10 +150,11 @@ class LanguageModel(Model[LanguageOptions]):
         barred = np.zeros(len(self.vocabulary), np.float32)
         barred[[UNKNOWN, START] if self.by_line else [UNKNOWN, START, END]] = -np.inf
         advance = self.network.stream()
-        logits, state = self._read(prompt, None)
+        first, state = self._read(prompt, None)
+        logits = first[0].numpy(force=True)
         tokens: list[int] = []
         while len(tokens) < length:
-            token = sample(logits.cpu().numpy()[0] + barred)
+            token = sample(logits + barred)
             if token == END:
                 break
             tokens.append(token)
