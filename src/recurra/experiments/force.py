@@ -92,7 +92,7 @@ def _draw(wave: Tensor, phases: dict[str, tuple[Tensor, Tensor]], figure: "Figur
         top.plot(times, output.flatten(), color=BLUE, linewidth=1.2, label="output")
         top.set_title(title, fontsize="medium")
         bottom.plot(times, rates[:, 0] + levels, color=GREY, linewidth=1)
-        bottom.set(xlabel="time (tau)", xlim=(0, times[-1]))
+        bottom.set(xlabel="time (tau)", xlim=(0, times[-1].item()))
     grid[0, 0].set_ylabel("output")
     grid[1, 0].set(ylabel="rate of unit", yticks=levels, yticklabels=range(UNITS_DRAWN))
     figure.legend(handles=top.lines, loc="outside lower center", ncols=2, frameon=False)

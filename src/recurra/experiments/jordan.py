@@ -63,7 +63,7 @@ def _draw(
     outputs: dict[float, Tensor], exact: dict[float, Tensor], codes: Tensor, figure: "Figure"
 ) -> None:
     grid = figure.subplots(len(outputs), len(SEQUENCES), sharex=True, sharey=True)
-    figure.get_layout_engine().set(wspace=0.08)  # type: ignore[union-attr, call-arg]
+    figure.set_layout_engine("constrained", wspace=0.08)
     steps, places = range(1, codes.shape[1] + 1), range(len(ACTIONS))
     for row, (decay, performed) in zip(grid, outputs.items(), strict=True):
         row[0].set_ylabel(f"context decay {decay:g}\naction")
