@@ -103,3 +103,14 @@ def test_one_row_through_uneven_lists(dtype):
     matrix[5], matrix[:, 82], matrix[16:40] = 0.01, 0.02, 0
     for product in functional.linear, torch.matmul:
         assert_equals_dense(reservoir(matrix.to_sparse(), product), sequence(6, 1, dtype=dtype))
+
+
+@pytest.mark.parametrize("windows", [True, False])
+def test_a_matrix_that_only_selects(windows, monkeypatch):
+    units = 70 + windows  # kernels are cached by plan
+    if not windows:
+        monkeypatch.setattr("recurra.engine.cpu.layout.suits_windows", lambda *_: False)
+    matrix = functional.one_hot(torch.randint(units, (units,)), units) * thinned(
+        units, 1, density=0.6
+    )
+    assert_equals_dense(reservoir(matrix.to_sparse()), sequence(6, 1))

@@ -51,9 +51,10 @@ def _emit_row(code: Code) -> None:
     begin, end, starts, sources, weights, x, result = code.args
     starts, sources = starts.to(INT), sources.to(INT32)
     zero = code.constant(0, code.float, _WIDTH)
-    for column in code.loop(begin, end):
-        total, stop = Variable(code, zero), starts[column + 1]
-        for at in code.loop(starts[column], stop, _WIDTH):
+
+    def add_up(start: Value, stop: Value) -> Value:
+        total = Variable(code, zero)
+        for at in code.loop(start, stop, _WIDTH):
             picked = zero
             for lane in range(_WIDTH):  # a gather instruction is slower than this
                 value = x[sources[at + lane].convert("zext", INT)]
@@ -61,7 +62,18 @@ def _emit_row(code: Code) -> None:
             mask = code.first_lanes(stop - at, _WIDTH)
             added = picked.fma((weights + at).load(_WIDTH, mask), total.value)
             total.value = mask.choose(added, total.value)
-        (result + column).store(total.value.folded(lambda a, b: a + b))
+        return total.value.folded(lambda a, b: a + b)
+
+    def pick(start: Value, stop: Value) -> Value:
+        """At most one weight, as in a matrix that only selects. With none, x is safe to read."""
+        weight = (start < stop).choose((weights + start).as_integer(), x.as_integer())
+        value = x[sources[start].convert("zext", INT)] * code.pointer(weight)[0]
+        return (start < stop).choose(value, 0).splat(1)
+
+    for column in code.loop(begin, end):
+        start, stop = starts[column], starts[column + 1]
+        for is_long in code.cases(stop - start > 1, (0, 1)):
+            (result + column).store((add_up if is_long else pick)(start, stop))
 
 
 def _emit_rows(code: Code) -> None:
