@@ -135,6 +135,23 @@ def test_it_is_a_cell_like_any_other():
         torch.testing.assert_close(output, expected)
 
 
+def test_in_a_stack_the_context_reaches_only_the_cell_that_takes_it():
+    class Biased(Elman):
+        def initial_state(self, batch_size, context):
+            return context
+
+        def forward(self, x, h, context):
+            return super().forward(x, h + context)
+
+    cells, x, context = (Biased(5, 7), Elman(7, 3)), torch.randn(4, 2, 5), torch.randn(2, 7)
+    wrapped = [Plastic(cell, Synapses("recurrent", Hebb(0.0))) for cell in cells]
+    found, expected = (
+        Stack(*(Recurrent(cell, backend="reference") for cell in each))(x, context=context)[0]
+        for each in (wrapped, cells)
+    )
+    torch.testing.assert_close(found, expected)
+
+
 def test_a_cell_that_uses_getattr_is_not_taken_for_impure():
     cell = Formula(lambda cell, x, h: getattr(torch, cell.name)(cell.drive(x, h)))
     cell.name = "tanh"
@@ -147,6 +164,14 @@ def test_a_loaded_model_brings_its_own_mask():
     x = torch.randn(5, 2, 5)
     found, expected = (Recurrent(each, backend="reference")(x) for each in (other, saved))
     torch.testing.assert_close(found, expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("backend", ["compiled", "reference"])
+def test_listed_synapses_learn_in_inference_mode(backend):
+    plastic, x = Plastic(constrained(), Synapses("recurrent", Oja(0.05))), torch.randn(5, 2, 5)
+    with torch.inference_mode():
+        found = Recurrent(plastic, backend=backend)(x)
+    torch.testing.assert_close(found, Recurrent(plastic, backend="reference")(x))
 
 
 def using(step):

@@ -1,5 +1,6 @@
 """A workbench for models of neural circuits: trial tasks, closed loops, plasticity and lesions."""
 
+from recurra.neuro import plasticity
 from recurra.neuro.closed_loop import ClosedLoop, LoopOutput, LoopState
 from recurra.neuro.integrators import euler, runge_kutta
 from recurra.neuro.neurogym import NeuroGymTask
@@ -22,6 +23,7 @@ __all__ = [
     "Trials",
     "TwoLinkArm",
     "euler",
+    "plasticity",
     "respond",
     "runge_kutta",
     "score",

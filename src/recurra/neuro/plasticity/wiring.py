@@ -81,10 +81,10 @@ class Listed(Wiring):
         self.register_buffer("selection", selection.coalesce(), persistent=False)
 
     def spread(self, activity: Tensor) -> Tensor:
-        return functional.linear(activity, self.selection).reshape(-1, *self.sources.shape)
+        return functional.linear(activity, self._selection()).reshape(-1, *self.sources.shape)
 
     def outgoing(self, values: Tensor) -> Tensor:
-        return self.spread(values.flatten(1) @ self.selection)
+        return self.spread(values.flatten(1) @ self._selection())
 
     def pack(self, matrix: Tensor) -> Tensor:
         return matrix.T.expand(-1, self.units).gather(0, self.sources)
@@ -92,6 +92,10 @@ class Listed(Wiring):
     def unpack(self, values: Tensor) -> Tensor:
         empty = values.new_zeros(len(values), self.inputs, self.units)
         return empty.scatter_add(1, self.sources.expand_as(values), values).mT
+
+    def _selection(self) -> Tensor:
+        # In inference mode, PyTorch cannot transpose a sparse tensor that was made outside it.
+        return self.selection.clone() if torch.is_inference_mode_enabled() else self.selection
 
 
 def wiring_for(present: Tensor, dtype: torch.dtype) -> Wiring:
