@@ -33,13 +33,21 @@ CELLS = BUILT_IN_CELLS | {
 
 
 def listings(cell):
-    call = Call(cell_step, cell, torch.zeros(2, 3, 5).requires_grad_(), cell.initial_state(3), Timeline(2, 3))
+    call = Call(
+        cell_step,
+        cell,
+        torch.zeros(2, 3, 5).requires_grad_(),
+        cell.initial_state(3),
+        Timeline(2, 3),
+    )
     step = Scanner().compiled(call).program.trace.graph
     for plan in map(schedule, (forward_scan(step), backward_scan(step))):
         for persistent, factors in ((True, torch.float32), (False, torch.bfloat16)):
             if persistent and isinstance(cell, Formula):
                 continue
-            layout = Layout(plan, torch.float32, factors, persistent=persistent, packed_sequences=False)
+            layout = Layout(
+                plan, torch.float32, factors, persistent=persistent, packed_sequences=False
+            )
             yield from emit(layout).listings
 
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 from scipy import special
 
-from recurra.engine import program, targets
+from recurra.engine import program, scanner, targets, vetting
 from recurra.engine.gpu import functions, kernel, patches, rows, workspace
 
 HAS_CARD = torch.cuda.is_available()
@@ -25,6 +25,8 @@ def _on_gpu(monkeypatch):
             yield
         return
     monkeypatch.setitem(targets.EMITTERS, "cpu", "gpu")
+    # The tests make the same comparison more closely, and the interpreter is slow.
+    monkeypatch.setattr(scanner, "vet", lambda *_: None)
     _stand_in_for_the_card(monkeypatch)
     with np.errstate(all="ignore"):
         yield
@@ -38,6 +40,15 @@ def each_way(request, monkeypatch):
     if request.param == "patches":
         monkeypatch.setattr(rows, "LARGEST_ROW", 0)
         monkeypatch.setattr(patches, "_PATCH", 128)
+    program._compile.cache_clear()
+    yield
+    program._compile.cache_clear()
+
+
+@pytest.fixture
+def vetted(monkeypatch):
+    monkeypatch.setattr(scanner, "vet", vetting.vet)
+    monkeypatch.setattr(vetting, "_passed", set())
     program._compile.cache_clear()
     yield
     program._compile.cache_clear()

@@ -11,7 +11,7 @@ from random_cells import RandomCell
 
 from recurra import Recurrent, cells
 from recurra.engine.cpu.functions import FUNCTIONS as ON_THE_CPU
-from recurra.engine.gpu import kernel
+from recurra.engine.gpu import driver
 from recurra.engine.gpu.functions import FUNCTIONS
 
 each_way = pytest.mark.usefixtures("each_way")
@@ -86,7 +86,7 @@ def test_a_maximum_does_not_hide_nan():
 @each_way
 @pytest.mark.parametrize("lengths", [None, [7, 2], [0, 0]])
 def test_time_cut_into_blocks(lengths, monkeypatch):
-    monkeypatch.setattr(kernel, "BLOCK_BYTES", 5000)
+    monkeypatch.setattr(driver, "BLOCK_BYTES", 5000)
     state = cells.LSTM(5, 6).initial_state(2)
     state = type(state)(*(part.double().normal_().requires_grad_() for part in state))
     assert_compiles_and_matches(

@@ -2,6 +2,7 @@
 
 import copy
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import torch
@@ -16,8 +17,8 @@ from torch.nn.utils.rnn import pack_padded_sequence
 
 import recurra
 from recurra import FallbackWarning, Recurrent, cells, learning
-from recurra.engine import tree
-from recurra.engine.gpu import jit
+from recurra.engine import scanner, tree, vetting
+from recurra.engine.gpu import functions, jit
 
 each_way = pytest.mark.usefixtures("each_way")
 
@@ -74,8 +75,9 @@ def test_a_stream_equals_a_run():
 
 
 def test_a_sparse_reservoir():
-    cell = cells.Reservoir(5, 300, density=0.01).double()
-    assert cell.weight.is_sparse
+    with torch.device("cpu"):
+        cell = cells.Reservoir(5, 40, density=0.1).double()
+    cell.weight = cell.weight.to_sparse()
     assert_compiles_and_matches(cell.to(torch.get_default_device()), sequence(3, 2))
 
 
@@ -115,8 +117,9 @@ def test_online_rules_equal_those_on_the_cpu(rule, cell, monkeypatch):
         assert_all_close(found, gradients(twin, x.cpu(), y.cpu()), 1e-10)
 
 
-@pytest.mark.parametrize("broken", ["trial", "persistent"])
+@pytest.mark.parametrize("broken", ["trial", "backward"])
 def test_without_a_toolchain_the_loop_runs_with_a_warning(broken, monkeypatch, each_way):
+    monkeypatch.setattr(scanner, "vet", lambda *_: None)  # which would build both passes
     working = jit._loaded
 
     def loaded(listing, device):
@@ -133,6 +136,28 @@ def test_without_a_toolchain_the_loop_runs_with_a_warning(broken, monkeypatch, e
     with pytest.warns(FallbackWarning, match="reference loop.*C compiler"):
         found = torch.autograd.grad((layer(x)[0] if outputs is None else outputs).sum(), x)
     torch.testing.assert_close(found, expected)
+
+
+@pytest.mark.parametrize(("op", "wrong"), [("tanh", "{0}"), ("mul", "{0} + {1}")])
+def test_a_kernel_that_is_wrong_on_this_card_is_not_used(op, wrong, vetted, monkeypatch):
+    """Only this cell's gradient multiplies."""
+    monkeypatch.setitem(functions.FUNCTIONS, op, wrong)
+    with pytest.warns(FallbackWarning, match="do not give the reference loop's results"):
+        assert_layer_matches(Recurrent(cells.Elman(5, 6)).double(), sequence(3, 2))
+
+
+@pytest.mark.parametrize("cell", [cells.AdaptiveLIF, partial(cells.CTRNN, noise=0.1)])
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_the_first_use_leaves_no_mark(cell, mode, vetted):
+    layer, x = Recurrent(cell(5, 6)), torch.randn(3, 2, 5)
+    runs = []
+    for _ in range(2):
+        torch.manual_seed(0)
+        with mode():
+            runs.append((layer(x)[0].detach(), torch.rand(1)))
+    assert len(vetting._passed) == 1
+    torch.testing.assert_close(*runs, rtol=0, atol=0)
+    assert all(parameter.grad is None for parameter in layer.parameters())
 
 
 @each_way

@@ -21,6 +21,7 @@ from recurra.engine.tracing.probe import record_step
 from recurra.engine.tracing.snapshot import Snapshot, describe
 from recurra.engine.tracing.trace import trace_step
 from recurra.engine.tree import Tree
+from recurra.engine.vetting import vet
 
 Backend = Literal["auto", "compiled", "reference"]
 _MOST_KINDS_OF_CALL = 256
@@ -77,7 +78,8 @@ class Scanner:
         return scan(call, backend)
 
     def _scan(self, call: Call, backend: Backend) -> tuple[Tree, Tree]:
-        if backend == "reference" or not (call.timeline.steps and call.timeline.batch_size):
+        steps, batch_size, lengths = call.timeline[:3]
+        if backend == "reference" or not (steps and batch_size and (not lengths or any(lengths))):
             return run_reference(call)
         found = self._find(call)
         if not isinstance(found, Found):
@@ -139,7 +141,7 @@ class Scanner:
         structures = input_structure, state_structure, context_structure, weight_structure
         key = (
             (call.step, structures, torch.is_grad_enabled(), torch.get_default_dtype()),
-            call.autocast,
+            (call.autocast, timeline.packed),
             _describe_rows("input", inputs, timeline.leading_shape()),
             _describe_rows("state or context", states + contexts, (timeline.batch_size,)),
             *describe(weights),
@@ -205,6 +207,8 @@ def _judge(
                     call, tensors, batch_size, probing=False, gradients=gradients
                 )
                 entry.program.trace.check_batch_size(recording, batch_size)
+            if entry.program.target.emitter == "gpu":
+                vet(entry.program, call, tensors)
             entry.verdicts[batch_size] = entry.program
         except CompileError as error:
             entry.verdicts[batch_size] = _Refusal.of(error)

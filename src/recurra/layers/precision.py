@@ -29,10 +29,14 @@ def placed(values: Tree, device: torch.device, dtype: torch.dtype) -> Tree:
     """Move tensors to `device` and floats to `dtype`."""
     for tensor in tree.leaves(values):
         if tensor.dtype is not dtype or tensor.device != device:
-            return tree.map_tensors(
-                lambda value: value.to(device, dtype if value.is_floating_point() else None), values
-            )
+            return tree.map_tensors(lambda value: _moved(value, device, dtype), values)
     return values
+
+
+def _moved(tensor: Tensor, device: torch.device, dtype: torch.dtype) -> Tensor:
+    # A blocking copy would wait for all that the GPU has yet to do.
+    is_upload = device.type == "cuda" and tensor.is_cpu and not tensor.is_pinned()
+    return tensor.to(device, dtype if tensor.is_floating_point() else None, non_blocking=is_upload)
 
 
 def autocast_device(x: Tree) -> str | None:

@@ -1,9 +1,8 @@
 """A plan on a GPU: chooses between the persistent kernel and replayed steps, and calls it."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate
-from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,22 +10,13 @@ from torch import Tensor
 
 from recurra.engine.call import Timeline
 from recurra.engine.errors import CompileError
-from recurra.engine.gpu import jit
-from recurra.engine.gpu.frame import SEQUENCES
-from recurra.engine.gpu.launches import emit
-from recurra.engine.gpu.layout import Header, Layout, tape_columns
+from recurra.engine.gpu.driver import Driver, Operands, Rows, is_capturing
+from recurra.engine.gpu.layout import tape_columns
 from recurra.engine.gpu.persistent import held_weights
-from recurra.engine.gpu.replay import Replayer
-from recurra.engine.gpu.workspace import Workspace
-from recurra.engine.graph import Weight
 from recurra.engine.planning.plan import Plan, Product
-
-Operands = Mapping[str, Any]
 
 ON_CHIP_BYTES = 384 << 10
 """The weights that one multiprocessor's registers and cache can hold."""
-BLOCK_BYTES = 256 << 20
-_MOST_REPLAYED_STEPS = 64
 _LARGEST_SPARSE_MATRIX = 1 << 28  # it is multiplied as a dense one
 _MOVING = "input", "initial", "output", "final", "sum"
 
@@ -34,14 +24,6 @@ _MOVING = "input", "initial", "output", "final", "sum"
 _LAUNCH = 2.5
 _PERSISTENT_STEP = 0.3
 _PERSISTENT_BYTE = 1 / (256 << 10)
-
-
-class Rows(NamedTuple):
-    """A timeline, with its lists on the device."""
-
-    timeline: Timeline
-    longest: int
-    lists: Tensor | None  # the lengths, then where each step of a packed sequence starts
 
 
 class Kernel:
@@ -56,7 +38,7 @@ class Kernel:
         self._plan, self._dtype, self._device = plan, dtype, device
         self._tape_width = tape_columns(plan).width
         self._held = held_weights(plan)
-        self._way = functools.cache(functools.partial(_Way, plan, dtype, device, factor_type))
+        self._driver = functools.cache(functools.partial(Driver, plan, dtype, device, factor_type))
 
     def prepare(self, timeline: Timeline) -> tuple[Rows, Tensor | None]:
         """For a forward pass and its backward pass: the rows, and the tape."""
@@ -81,11 +63,11 @@ class Kernel:
             with torch.cuda.device(device):
                 return self(rows, operands, tape, keys)
         if keys is not None:
-            if _is_capturing(device):
+            if is_capturing(device):
                 raise CompileError("its noise would be the same at every replay of a CUDA graph")
             keys = keys.to(device, non_blocking=True)
-        way = self._way(self._is_persistent(rows.timeline.batch_size), rows.timeline.packed)
-        return way.run(rows, operands, tape, keys)
+        driver = self._driver(self._is_persistent(rows.timeline.batch_size), rows.timeline.packed)
+        return driver.run(rows, operands, tape, keys)
 
     def freeze(
         self, timeline: Timeline, operands: Operands
@@ -117,157 +99,8 @@ class Kernel:
         return turns * (_PERSISTENT_STEP + held * _PERSISTENT_BYTE) <= max(launches, 3) * _LAUNCH
 
 
-class _Way:
-    """The kernels of one layout."""
-
-    def __init__(
-        self,
-        plan: Plan,
-        dtype: torch.dtype,
-        device: torch.device,
-        factor_type: torch.dtype,
-        persistent: bool,
-        packed: bool,
-    ) -> None:
-        self.device = device
-        self.layout = Layout(
-            plan, dtype, factor_type, persistent=persistent, packed_sequences=packed
-        )
-        self.launches = launches = emit(self.layout)
-        self.launchers = {listing: jit.load(listing, device) for listing in launches.listings}
-        every = *launches.before, *launches.during, *launches.after
-        self.weights = {launch.weight for launch in every if isinstance(launch, Product)}
-        self.sparse = {weight.shared for weight in plan.weights if weight.entries}
-
-    def run(self, rows: Rows, operands: Operands, tape: Tensor | None, keys: Tensor | None) -> None:
-        layout, timeline = self.layout, rows.timeline
-        shared = operands["shared"] | {n: operands["shared"][n].to_dense() for n in self.sparse}
-        weights = {weight: _block_of(shared[weight.shared], weight) for weight in self.weights}
-        operands = {**operands, "shared": shared, "matrix": shared, "total": operands["sum"]}
-        is_ragged = rows.lists is not None
-        blank = [operands["sum"][total.number] for total in layout.scattered]
-        if not rows.longest:
-            blank = operands["sum"]
-        if is_ragged and not timeline.packed:
-            blank = [*blank, *operands["output"]]
-        for tensor in blank:
-            tensor.zero_()
-
-        lists = _address(rows.lists)
-        starts = lists + 8 * timeline.batch_size if timeline.packed else 0
-        header = (
-            timeline.steps,
-            int(timeline.reverse),
-            lists,
-            starts,
-            _address(tape),
-            _address(keys),
-        )
-        if not rows.longest:
-            for initial, final in zip(operands["initial"], operands["final"], strict=True):
-                if final is not None:
-                    final.copy_(initial)
-        elif layout.persistent:
-            self._run_persistent(rows, header, operands, weights)
-        else:
-            words, _alive = self._describe(operands, timeline.packed)
-            replayer = self._replayer(timeline.batch_size)
-            replayer.run(rows.longest, lambda *block: (*block, *header, *words), weights, operands)
-
-    def _run_persistent(
-        self,
-        rows: Rows,
-        header: tuple[int, ...],
-        operands: dict[str, Any],
-        weights: dict[Weight, Tensor],
-    ) -> None:
-        layout, batch_size = self.layout, rows.timeline.batch_size
-        most = min(self._fitting_steps(batch_size), rows.longest)
-        # No program writes a row past its length, and library products read every row.
-        workspace = self._workspace(batch_size, most, cleared=rows.lists is not None)
-        if layout.factor_type is not layout.dtype:
-            weights = {weight: matrix.to(layout.factor_type) for weight, matrix in weights.items()}
-        if layout.plan.carries:
-            operands["final"] = [
-                initial.new_empty(initial.shape) if final is None else final
-                for initial, final in zip(operands["initial"], operands["final"], strict=True)
-            ]
-        firsts = range(0, rows.longest, most)[:: -1 if layout.plan.backward else 1]
-        for number, first in enumerate(firsts):
-            if number:
-                operands["initial"] = [final.clone() for final in operands.get("final", ())]
-                if rows.lists is not None:
-                    workspace = self._workspace(batch_size, most, cleared=True)
-            count = min(most, rows.longest - first)
-            words, _alive = self._describe(operands, rows.timeline.packed)
-            workspace.set_up((first, count, *header, *words))
-            workspace.run(count, weights, operands["sum"], adds=number > 0)
-
-    def _replayer(self, batch_size: int) -> Replayer:
-        if _is_capturing(self.device):  # the caller's graph then owns the memory and the launches
-            return self.new_replayer(batch_size)
-        stream = torch.cuda.current_stream().cuda_stream if self.device.type == "cuda" else 0
-        return _kept_replayer(self, batch_size, stream)
-
-    def new_replayer(self, batch_size: int) -> Replayer:
-        fitting = min(max(self._fitting_steps(batch_size) // 4, 2), _MOST_REPLAYED_STEPS)
-        most = 1 << (fitting.bit_length() - 1)
-        with torch.inference_mode(False):
-            return Replayer(self._workspace(batch_size, most, cleared=False), most)
-
-    def _fitting_steps(self, batch_size: int) -> int:
-        step_bytes = batch_size * self.layout.block.width * self.layout.dtype.itemsize
-        return max(BLOCK_BYTES // max(step_bytes, 1), 1)
-
-    def _workspace(self, batch_size: int, steps: int, cleared: bool) -> Workspace:
-        layout, make = self.layout, torch.zeros if cleared else torch.empty
-        size = layout.size(batch_size, steps)
-        memory = factors = make(size, dtype=layout.dtype, device=self.device)
-        if layout.factor_type is not layout.dtype:
-            factors = make(size, dtype=layout.factor_type, device=self.device)
-        return Workspace(layout, self.launches, self.launchers, batch_size, memory, factors)
-
-    def _describe(self, operands: Operands, packed: bool) -> tuple[list[int], list[Tensor]]:
-        """Each argument's three words, and the copies that must live while they are in use."""
-        words: list[int] = []
-        alive: list[Tensor] = []
-        for space, number in self.layout.arguments:
-            tensor = operands[space][number]
-            if space in SEQUENCES:
-                strides = tensor.stride()
-                words += tensor.data_ptr(), strides[0], strides[0 if packed else 1]
-            elif space == "matrix":
-                words += tensor.data_ptr(), *tensor.stride()
-            elif space in ("shared", "total"):
-                alive.append(tensor := tensor.contiguous())
-                words += tensor.data_ptr(), 0, 0
-            else:
-                words += tensor.data_ptr(), 0, tensor.stride(0)
-        assert len(words) + len(Header._fields) == self.layout.words
-        return words, alive
-
-
-@functools.lru_cache(maxsize=32)
-def _kept_replayer(way: _Way, batch_size: int, stream: int) -> Replayer:
-    return way.new_replayer(batch_size)
-
-
-def _block_of(matrix: Tensor, weight: Weight) -> Tensor:
-    down, across = matrix.stride()[:: -1 if weight.transposed else 1]
-    first = matrix.storage_offset() + weight.rows.start * down + weight.columns.start * across
-    return matrix.as_strided((len(weight.rows), len(weight.columns)), (down, across), first)
-
-
 @functools.cache
 def _multiprocessors(device: torch.device) -> int:
     if device.type != "cuda":
         return 1
     return torch.cuda.get_device_properties(device).multi_processor_count
-
-
-def _is_capturing(device: torch.device) -> bool:
-    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
-
-
-def _address(tensor: Tensor | None) -> int:
-    return 0 if tensor is None else tensor.data_ptr()

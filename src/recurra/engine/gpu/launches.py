@@ -5,10 +5,10 @@ from itertools import groupby
 from typing import NamedTuple
 
 from recurra.engine.gpu.layout import Layout
+from recurra.engine.gpu.opening import emit_opening
 from recurra.engine.gpu.patches import emit_patches
 from recurra.engine.gpu.persistent import emit_persistent
 from recurra.engine.gpu.rows import emit_rows, fits_a_program
-from recurra.engine.gpu.setup import emit_setup
 from recurra.engine.gpu.source import Listing
 from recurra.engine.planning.plan import Loop, Outer, Product, Stage
 
@@ -22,14 +22,14 @@ Launch = Generated | Product | Outer
 
 
 class Launches(NamedTuple):
-    setup: Generated
+    opening: Generated
     before: list[Launch]
     during: list[Launch]  # for each step; or, if persistent, once for a block
     after: list[Launch]
 
     @property
     def listings(self) -> list[Listing]:
-        every = self.setup, *self.before, *self.during, *self.after
+        every = self.opening, *self.before, *self.during, *self.after
         return [launch.listing for launch in every if isinstance(launch, Generated)]
 
 
@@ -41,7 +41,7 @@ def emit(layout: Layout) -> Launches:
         if layout.persistent and plan.during
         else _launches(layout, plan.during)
     )
-    return Launches(Generated(*emit_setup(layout)), before, during, after)
+    return Launches(Generated(*emit_opening(layout)), before, during, after)
 
 
 def _launches(layout: Layout, stages: Sequence[Stage]) -> Iterator[Launch]:

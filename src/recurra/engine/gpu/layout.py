@@ -23,7 +23,7 @@ class Header(NamedTuple, Generic[T]):
     """The table's first words. Three follow for each of Layout.arguments."""
 
     first: T  # the block's earliest step
-    count: T  # of its steps
+    taken: T  # how many steps it has
     steps: T
     reverse: T
     lengths: T  # 0 when every row has all the steps

@@ -48,7 +48,7 @@ class _Persistent:
         self.frame = frame = Frame(layout, "tl.program_id(0)")
         self.source, header = frame.source, frame.header
         left = f"tl.maximum({frame.length} - {header.first}, 0)"
-        self.count = self.source.fixed(f"tl.minimum({left}, {header.count}).to(tl.int32)")
+        self.count = self.source.fixed(f"tl.minimum({left}, {header.taken}).to(tl.int32)")
         self.outside = Memory(frame, None, None)
         self.early: dict[tuple[Buffer, Region], tuple[str, str]] = {}
         """For each load, the variables that hold this step's value and the next one's."""

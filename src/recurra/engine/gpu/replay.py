@@ -54,7 +54,7 @@ class Replayer:
                     self._carry(number, 0, narrow=True).copy_(initial)
             for done, count in self._blocks(steps):
                 first = steps - done - count if layout.plan.backward else done
-                workspace.set_up(describe(first, count))
+                workspace.open_block(describe(first, count))
                 self._replay(count, adds=done > 0)
             for number in range(len(layout.plan.carries)):
                 if (final := operands["final"][number]) is not None:

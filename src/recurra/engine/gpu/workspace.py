@@ -11,7 +11,7 @@ from recurra.engine.gpu.launches import Generated, Launch, Launches
 from recurra.engine.gpu.layout import Layout
 from recurra.engine.gpu.source import Listing
 from recurra.engine.graph import Weight
-from recurra.engine.planning.plan import Access, Outer, Product
+from recurra.engine.planning.plan import Access, Outer
 
 
 def multiply(result: Tensor, left: Tensor, right: Tensor, accumulate: bool) -> None:
@@ -36,8 +36,9 @@ class Workspace:
         self.layout, self.launches, self.launchers = layout, launches, launchers
         self.batch_size, self.memory, self.factors = batch_size, memory, factors
 
-    def set_up(self, words: Sequence[int]) -> None:
-        listing, programs = self.launches.setup
+    def open_block(self, words: Sequence[int]) -> None:
+        """Fill in the table."""
+        listing, programs = self.launches.opening
         unused = [0] * (len(listing.parameters) - 1 - len(words))
         self.launchers[listing](programs, self.memory, *words, *unused)
 
@@ -98,13 +99,13 @@ class Workspace:
             self.launchers[launch.listing](rows * launch.programs, *arguments)
         elif isinstance(launch, Outer):
             height, width = self.layout.plan.totals[launch.total]
-            left = self._factor(launch, launch.left, rows, height)
-            right = self._factor(launch, launch.right, rows, width)
+            left = self._factor(launch.vectors, launch.left, rows, height)
+            right = self._factor(launch.vectors, launch.right, rows, width)
             multiply(sums[launch.total], left.t(), right, adds)
         else:
             weight = weights[launch.weight]
             depth, width = weight.shape
-            source = self._factor(launch, launch.source, rows, depth, slot, parity)
+            source = self._factor(launch.vectors, launch.source, rows, depth, slot, parity)
             target = self.view(launch.target, rows, width, slot, parity, launch.vectors)
             result = target if launch.vectors == 1 else target.new_empty(len(source), width)
             multiply(result, source, weight, False)
@@ -112,10 +113,10 @@ class Workspace:
                 target.copy_(result.view(target.shape))
 
     def _factor(
-        self, stage: Product | Outer, access: Access, rows: int, size: int, *place: int
+        self, vectors: int, access: Access, rows: int, size: int, slot: int = 0, parity: int = 0
     ) -> Tensor:
         narrow = access.buffer in self.layout.narrowed
-        factor = self.view(access, rows, size, *place, vectors=stage.vectors, narrow=narrow)
+        factor = self.view(access, rows, size, slot, parity, vectors, narrow)
         if factor.dtype is not self.layout.factor_type:
             factor = factor.to(self.layout.factor_type)
-        return factor if stage.vectors == 1 else factor.flatten(0, 1)
+        return factor if vectors == 1 else factor.flatten(0, 1)

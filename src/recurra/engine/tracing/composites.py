@@ -459,18 +459,21 @@ def _one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     return _hits(tensor, num_classes).long()
 
 
-def _lstm_cell(x: Tensor, state: Sequence[Tensor], *weights: Any) -> Any:
+def _lstm_cell(
+    x: Tensor, state: Any, w_ih: Any, w_hh: Any, b_ih: Any = None, b_hh: Any = None
+) -> Any:
     """A GPU would run a fused operation, with a gradient that has no decomposition."""
     if x.is_cpu:
-        return torch.lstm_cell(x, list(state), *weights)
-    w_ih, w_hh, b_ih, b_hh = (*weights, None, None)[:4]
-    return decompositions.lstm_cell(functional.linear(x, w_ih, b_ih), *state, w_hh, b_hh, None, 1)
+        return torch.lstm_cell(x, state, w_ih, w_hh, b_ih, b_hh)
+    drive, (h, c) = functional.linear(x, w_ih, b_ih), state
+    return decompositions.lstm_cell(drive, h, c, w_hh, b_hh, None, 1)
 
 
-def _gru_cell(x: Tensor, h: Tensor, *weights: Any) -> Any:
+def _gru_cell(
+    x: Tensor, h: Tensor, w_ih: Any, w_hh: Any, b_ih: Any = None, b_hh: Any = None
+) -> Any:
     if x.is_cpu:
-        return torch.gru_cell(x, h, *weights)
-    w_ih, w_hh, b_ih, b_hh = (*weights, None, None)[:4]
+        return torch.gru_cell(x, h, w_ih, w_hh, b_ih, b_hh)
     return decompositions.gru_cell_data(x, h, w_ih, b_ih, w_hh, b_hh)
 
 

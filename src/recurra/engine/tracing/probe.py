@@ -32,7 +32,7 @@ def record_step(
     call: Call, tensors: Tensors[Tensor], batch_size: int, *, probing: bool, gradients: bool
 ) -> Recording:
     """Record a step at `batch_size`: the call's own, or when `probing` a prime that marks it."""
-    with _ordinary_autograd(gradients):
+    with ordinary_autograd(gradients):
         given = _stand_ins(call, tensors, batch_size, gradients)
         step_call = call.holding(given)
         recorder = Recorder(batch_size if probing else None)
@@ -155,7 +155,7 @@ def _differentiate(
 
 
 @contextmanager
-def _ordinary_autograd(gradients: bool) -> Iterator[None]:
+def ordinary_autograd(gradients: bool) -> Iterator[None]:
     """Keep the caller's checkpointing, inference mode and anomaly checks out of the probe."""
     enabled = gradients or torch.is_grad_enabled()
     with (

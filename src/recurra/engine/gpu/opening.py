@@ -8,7 +8,7 @@ _SHARE = 512  # weights of each tile, for one program
 _WORDS_STEP = 32  # Triton may build a C module for each signature, so there are few
 
 
-def emit_setup(layout: Layout) -> tuple[Listing, int]:
+def emit_opening(layout: Layout) -> tuple[Listing, int]:
     """With its number of programs. It takes the workspace, then the table's words, then zeros."""
     source = Source()
     with source.block("if tl.program_id(0) == 0"):
@@ -30,4 +30,4 @@ def emit_setup(layout: Layout) -> tuple[Listing, int]:
         source.line(f"tl.store(memory + {start} + {place}, {value}, {place} < {tile.size})")
     words = [(f"word{n}", "i64") for n in range(-(-layout.words // _WORDS_STEP) * _WORDS_STEP)]
     programs = -(-max((tile.size for tile in layout.packed), default=1) // _SHARE)
-    return Listing("setup", (layout.parameters[0], *words), source.text(), 4), programs
+    return Listing("opening", (layout.parameters[0], *words), source.text(), 4), programs
