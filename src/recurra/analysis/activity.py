@@ -26,6 +26,8 @@ MOST_UNITS = 32
 
 @dataclass(frozen=True, eq=False)
 class UnitActivity:
+    """Each unit's value along one sequence."""
+
     values: np.ndarray
     """(time, units)"""
     tokens: Sequence[str] | None = None

@@ -26,6 +26,8 @@ ROUNDING = 10
 
 @dataclass(frozen=True, eq=False)
 class Decoding:
+    """How well a variable can be read from the activity at each step."""
+
     times: np.ndarray
     """(time,): in the unit of `dt`, or in steps, from the start or from `align`."""
     scores: np.ndarray
@@ -39,6 +41,7 @@ class Decoding:
 
     @property
     def summary(self) -> str:
+        """What was found, in words."""
         best = np.nanargmax(self.scores)
         return (
             f"The {self.measure} peaks at {self.scores[best]:.2f}, at {self.times[best]:g} "

@@ -56,6 +56,7 @@ class FixedPoints:
 
     @property
     def summary(self) -> str:
+        """What was found, in words."""
         if not len(self):
             return "The search found no fixed or slow point."
         counts = ", ".join(f"{(self.kinds == x).sum()} {x}" for x in STYLES if x in self.kinds)

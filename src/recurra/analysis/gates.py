@@ -35,6 +35,7 @@ class GateSaturation:
 
     @property
     def summary(self) -> str:
+        """What was found, in words."""
         shares = [
             f"{name} {self.shut[name].mean():.0%} shut, {self.open[name].mean():.0%} open"
             for name in self.shut

@@ -59,6 +59,7 @@ class GradientFlow:
 
     @property
     def summary(self) -> str:
+        """What was found, in words."""
         norms, verdict = self.norms, self.verdict
         end = f"{norms[-1]:.2g} times its size" if math.isfinite(norms[-1]) else "past any float"
         fact = f"at lag {len(norms) - 1} it is {end}"
@@ -85,6 +86,7 @@ class GradientFlow:
         whole_ticks(axes)
 
     def figure(self) -> "Figure":
+        """The gradient's size against the lag."""
         figure, (axes,) = new_figure(7, 3.4)
         self.draw(axes)
         axes.set_title(f"The gradient is {self.verdict}", loc="left")

@@ -27,6 +27,8 @@ EDGE = 0.005
 
 @dataclass(frozen=True, eq=False)
 class LyapunovSpectrum:
+    """How fast nearby trajectories part or meet."""
+
     exponents: np.ndarray
     """The largest ones, falling, in nats a step. Minus infinity where a direction is erased."""
     steps: int
@@ -34,11 +36,13 @@ class LyapunovSpectrum:
 
     @property
     def verdict(self) -> Literal["contracting", "marginal", "chaotic"]:
+        """By the largest exponent: below zero, about zero, or above it."""
         largest = self.exponents[0]
         return "contracting" if largest < -EDGE else "marginal" if largest <= EDGE else "chaotic"
 
     @property
     def summary(self) -> str:
+        """What was found, in words."""
         largest = self.exponents[0]
         if largest == -np.inf:
             return "The exponents are minus infinity: some step erases any small change of state."
@@ -59,6 +63,7 @@ class LyapunovSpectrum:
         whole_ticks(axes)
 
     def figure(self) -> "Figure":
+        """The exponents, largest first."""
         figure, (axes,) = new_figure(7, 3.4)
         self.draw(axes)
         axes.set_title(f"The dynamics are {self.verdict}", loc="left")

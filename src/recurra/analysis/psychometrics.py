@@ -54,6 +54,7 @@ class PsychometricCurve:
 
     @property
     def summary(self) -> str:
+        """What was found, in words."""
         if np.isnan(self.midpoint):
             return "The choice is the same in every trial."
         return (
@@ -72,6 +73,7 @@ class PsychometricCurve:
         axes.set(xlabel="stimulus", ylabel="share of trials with the choice", ylim=(-0.03, 1.03))
 
     def figure(self) -> "Figure":
+        """The data and the fitted curve."""
         figure, (axes,) = new_figure(4, 3.2)
         self.draw(axes)
         return figure

@@ -25,6 +25,8 @@ STEPS_DRAWN = 300
 
 @dataclass(frozen=True, eq=False)
 class Trajectories:
+    """The states along some sequences, and their principal components."""
+
     states: list[np.ndarray]
     """For each sequence, (time, size): the whole flat state after each step."""
     mean: np.ndarray
@@ -41,6 +43,7 @@ class Trajectories:
 
     @property
     def summary(self) -> str:
+        """What was found, in words."""
         if not self.dimensions:
             return "The state never changes."
         return (

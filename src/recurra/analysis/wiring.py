@@ -22,6 +22,8 @@ MOST_TYPES = 100
 
 @dataclass(frozen=True, eq=False)
 class SortedWeights:
+    """A weight matrix whose units are in order of their `types`."""
+
     matrix: np.ndarray
     """(units, units), indexed [to, from], in the new order."""
     order: np.ndarray
@@ -58,6 +60,7 @@ class SortedWeights:
         axes.figure.colorbar(image, label="weight", extend="both", pad=0.02, shrink=0.8)
 
     def figure(self) -> "Figure":
+        """The matrix as a picture."""
         figure, (axes,) = new_figure(4.8, 4)
         self.draw(axes)
         return figure

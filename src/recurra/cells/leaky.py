@@ -42,6 +42,8 @@ class LeakyReadout(nn.Module):
 
 
 class LowPassState(NamedTuple):
+    """`(units, trace)`: the state of the cell inside, and the trace of its spikes."""
+
     units: LIFState
     trace: Tensor
 

@@ -10,6 +10,8 @@ from recurra.cells._initialisation import chrono_bias, input_linear, recurrent_l
 
 
 class LSTMState(NamedTuple):
+    """`(hidden, cell)`: h and c, each (batch, hidden_size)."""
+
     hidden: Tensor
     cell: Tensor
 

@@ -25,6 +25,8 @@ UNITS = Values(int, "N", f"a whole number from 1 to {MOST_UNITS}", lambda n: 1 <
 
 @dataclass(frozen=True, kw_only=True)
 class Problem:
+    """A small network, its inputs and targets, and the settings of one update."""
+
     cell: str
     nonlinearity: str
     loss: str

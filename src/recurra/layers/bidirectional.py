@@ -35,9 +35,11 @@ class Bidirectional(Layer):
         return self.forward_layer.takes_context
 
     def step(self, x: Tree, state: Tree = None, *, context: Tree = None) -> NoReturn:
+        """Refused: the backward direction needs the whole sequence."""
         raise ValueError(_NO_STEPS)
 
     def stream(self, *, context: Tree = None) -> NoReturn:
+        """Refused, as `step` is."""
         raise ValueError(_NO_STEPS)
 
     def _run(

@@ -59,6 +59,7 @@ class Report:
 
     @property
     def passed(self) -> bool:
+        """Whether every comparison passed."""
         return all(comparison.passed for comparison in self.comparisons)
 
     def __bool__(self) -> bool:

@@ -30,6 +30,8 @@ class Carry:
 
 
 class Rule(ABC):
+    """Turns a layer, a loss and some steps into gradients."""
+
     def backward(
         self,
         layer: Layer,

@@ -15,6 +15,8 @@ from recurra.layers.steps import cell_step
 
 
 class LoopState(NamedTuple):
+    """`(controller, plant, in_transit)`: the state of a `ClosedLoop`."""
+
     controller: Tree
     plant: Tree
     in_transit: Tensor | tuple[()]
@@ -22,6 +24,8 @@ class LoopState(NamedTuple):
 
 
 class LoopOutput(NamedTuple):
+    """`(plant, action)`: one step's output of a `ClosedLoop`."""
+
     plant: Tree
     """The plant's output."""
     action: Tensor

@@ -16,6 +16,8 @@ from recurra.neuro.integrators import Integrator, runge_kutta
 
 
 class Motion(NamedTuple):
+    """`(position, velocity)`, each (batch, dimensions), in SI units and radians."""
+
     position: Tensor
     velocity: Tensor
 

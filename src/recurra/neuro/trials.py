@@ -14,6 +14,8 @@ When = str | Sequence[str] | Tensor | None
 
 
 class Score(NamedTuple):
+    """`(loss, accuracy)` on a batch of trials."""
+
     loss: float
     """The masked mean over steps of the cross-entropy, or of the mean squared error."""
     accuracy: float | None
@@ -90,6 +92,7 @@ class Trials:
         return trial_loss(self._fitting(outputs), (self.targets, self.mask)) / self.mask.sum()
 
     def score(self, outputs: Tensor) -> Score:
+        """The loss and the accuracy of (time, batch, outputs)."""
         loss = self.loss(outputs).item()
         if self.targets.is_floating_point():
             return Score(loss, None)

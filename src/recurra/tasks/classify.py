@@ -28,6 +28,7 @@ class Classifier(ManyToOneModel[ClassifyOptions]):
 
     @property
     def classes(self) -> list[str]:
+        """The labels that it can answer."""
         return list(self.targets)
 
     @classmethod

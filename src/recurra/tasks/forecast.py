@@ -31,6 +31,8 @@ PlotPath = str | os.PathLike[str] | None
 
 
 class Forecaster(Model[ForecastOptions]):
+    """Forecasts the next steps of one or many series, with intervals."""
+
     task = "forecast"
     network: ForecastNetwork
 

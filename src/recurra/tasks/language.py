@@ -26,6 +26,8 @@ SCORING_ROWS, SCORING_STEPS, SCORING_LEAD = 32, 64, 128
 
 
 class LanguageModel(Model[LanguageOptions]):
+    """Predicts each next token of a text."""
+
     task = "lm"
     network: LanguageNetwork
     token_counts: list[int] | None

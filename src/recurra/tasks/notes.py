@@ -31,6 +31,8 @@ Piece = Sequence[Sequence[int]]
 
 
 class NoteModel(Model[LanguageOptions]):
+    """Predicts each next chord of a piece of music."""
+
     task = "lm"
     network: ChordNetwork
 

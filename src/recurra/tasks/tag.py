@@ -75,6 +75,8 @@ class _Text(NamedTuple):
 
 
 class Tagger(Model[TagOptions]):
+    """Gives each word of a sentence a tag."""
+
     task = "tag"
 
     def __init__(self, lexicon: Lexicon, options: TagOptions, cell: CellFactory) -> None:

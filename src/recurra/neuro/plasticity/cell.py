@@ -16,6 +16,8 @@ from recurra.neuro.plasticity.substitution import is_computed, locate, substitut
 
 
 class PlasticState(NamedTuple):
+    """`(activity, weights, traces)`: the state of a `Plastic` cell."""
+
     activity: Tree
     """The state of the cell inside."""
     weights: tuple[Tensor, ...]
