@@ -6,7 +6,7 @@ INSTALLED := .venv/installed
 MINUTES ?= 1
 DEMO_TEXT := $(or $(FILE),build/python-topics.txt)
 
-.PHONY: demo test install
+.PHONY: demo test docs install
 
 demo: $(INSTALLED) $(if $(FILE),,$(DEMO_TEXT))
 	$(BIN)/recurra train lm "$(DEMO_TEXT)" --out demo-model --overwrite --minutes $(MINUTES)
@@ -18,6 +18,9 @@ test: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest -n 2
+
+docs: $(INSTALLED)
+	$(BIN)/mkdocs build
 
 install: $(INSTALLED)
 

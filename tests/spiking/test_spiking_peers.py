@@ -60,6 +60,65 @@ def test_two_layers_of_snntorchs_rleaky(surrogate):
     assert_ported(cells, x, expected, sources)
 
 
+@pytest.mark.parametrize(
+    ("neuron", "reset"),
+    [
+        ("Leaky", "subtract"),
+        ("Leaky", "zero"),
+        ("Leaky", "none"),
+        ("Synaptic", "subtract"),
+        ("RSynaptic", "subtract"),
+    ],
+)
+def test_snntorchs_other_neurons(neuron, reset):
+    snntorch = pytest.importorskip("snntorch")
+    synaptic, recurrent = "Synaptic" in neuron, neuron.startswith("R")
+    options = {"alpha": 0.6} if synaptic else {}
+    options |= {"linear_features": 11} if recurrent else {}
+    neurons = getattr(snntorch, neuron)(beta=0.8, reset_mechanism=reset, **options)
+    linear, x = nn.Linear(5, 11), 2 * torch.randn(STEPS, BATCH, 5)
+    steps = [neurons(linear(step)) for step in x]
+
+    cell = LIF(
+        5,
+        11,
+        recurrent=recurrent,
+        tau=-1 / math.log(0.8),
+        tau_synapse=-1 / math.log(0.6) if synaptic else None,
+        reset=reset,
+        detach_reset=True,
+    )
+    sources = [linear.weight, linear.bias]
+    cell.input.load_state_dict(linear.state_dict())
+    if recurrent:
+        sources.append(neurons.recurrent.weight)
+        cell.input.bias.data += neurons.recurrent.bias
+        cell.recurrent.weight.data.copy_(neurons.recurrent.weight)
+    assert_ported([cell], x, torch.stack([step[0] for step in steps]), sources)
+    voltages = Recurrent(cell, backend="reference").record(x)[2]["voltage"]
+    torch.testing.assert_close(voltages, torch.stack([step[-1] for step in steps]))
+
+
+@pytest.mark.parametrize("neuron", ["LIF", "LIFCell"])
+def test_norses_feed_forward_lif(neuron):
+    norse = pytest.importorskip("norse.torch")
+    neurons = getattr(norse, neuron)(norse.LIFParameters(v_th=torch.tensor(0.25), alpha=1.0))
+    linear, x = nn.Linear(5, 11), 2 * torch.randn(STEPS, BATCH, 5)
+    if neuron == "LIF":
+        expected, _ = neurons(linear(x))
+    else:
+        state, outputs = None, []
+        for step in x:
+            spikes, state = neurons(linear(step), state)
+            outputs.append(spikes)
+        expected = torch.stack(outputs)
+    taus = {"tau": -1 / math.log(0.9), "tau_synapse": -1 / math.log(0.8)}
+    options = {"threshold": 0.25, "reset": "zero", "surrogate": FastSigmoid(1)}
+    cell = LIF(5, 11, recurrent=False, **taus, **options)
+    cell.input.load_state_dict({name: 0.1 * each for name, each in linear.state_dict().items()})
+    assert_ported([cell], x, expected, [linear.weight, linear.bias], 0.1)
+
+
 def test_two_layers_of_norses_recurrent_lif():
     norse = pytest.importorskip("norse.torch")
     # Some releases of Norse take alpha as 1 whatever is given.

@@ -20,19 +20,19 @@ def build_parser() -> ArgumentParser:
         _add_training(_add_command(tasks, name, task.summary, commands.train), task)
 
     evaluate = _add_model_command(choices, "evaluate", "score a model on a file", commands.evaluate)
-    evaluate.add_argument("data", metavar="DATA")
+    evaluate.add_argument("data", metavar="DATA", help="inputs with their targets")
     evaluate.add_argument("--last", type=float, metavar="FRACTION", help="score only this end")
     _add_json(evaluate, "print one JSON object")
     _add_task_options(evaluate)
 
     predict = _add_model_command(choices, "predict", "answer each input", commands.predict)
-    predict.add_argument("data", metavar="DATA")
+    predict.add_argument("data", metavar="DATA", help="inputs; targets are not needed")
     _add_json(predict, "print a JSON object a line")
     predict.add_argument("--csv", metavar="FILE", help="save the answers for a spreadsheet")
     _add_task_options(predict)
 
     inspect = _add_model_command(choices, "inspect", "show what a model does", commands.inspect)
-    inspect.add_argument("data", metavar="DATA")
+    inspect.add_argument("data", metavar="DATA", help="inputs to run the model on")
     inspect.add_argument("--out", default="report.html", metavar="FILE", help="the page to write")
 
     export = _add_model_command(choices, "export", "write a model as ONNX", commands.export)

@@ -46,7 +46,7 @@ class Oja(LocalRule):
 
 
 class Covariance(LocalRule):
-    """w += rate (post - <post>) (pre - <pre>). Sejnowski (1977).
+    """`w += rate (post - <post>) (pre - <pre>)`. Sejnowski (1977).
 
     Args:
         rate: The change for a covariance of 1.
