@@ -34,7 +34,9 @@ plugins:
             docstring_section_style: list
             docstring_options: { warn_missing_types: false, warn_unknown_params: false }
             extensions: [docs/site/inheritance.py]
-            filters: ["!^_", "!^(prepare|restore|describe)$"]
+            filters: # Private names, and methods that only Recurra calls.
+              - "!^_"
+              - "!^(prepare|restore|describe|takes_context|constraints|path_in)$"
             inherited_members: true
             members_order: alphabetical
             merge_init_into_class: true

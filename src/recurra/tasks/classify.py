@@ -21,7 +21,10 @@ MOST_CLASSES = 20_000
 
 
 class Classifier(ManyToOneModel[ClassifyOptions]):
-    """`targets` counts each label in the training data. Labels are strings."""
+    """Gives each example a label.
+
+    `targets` counts each label in the training data. Labels are strings.
+    """
 
     task = "classify"
     numeric = False

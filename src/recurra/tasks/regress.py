@@ -18,7 +18,10 @@ SQUARED_UP_TO = 3.0
 
 
 class Regressor(ManyToOneModel[RegressOptions]):
-    """`targets` holds the training targets' `mean` and `deviation`, which scale the output."""
+    """Gives each example a number.
+
+    `targets` holds the training targets' `mean` and `deviation`, which scale the output.
+    """
 
     task = "regress"
     numeric = True
