@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from itertools import count
@@ -71,7 +72,9 @@ def _machine(host: Host) -> Any:
 @functools.cache
 def _linker() -> Any:
     _initialise()
-    return llvm.create_lljit_compiler(suppress_errors=True)
+    # JITLink keeps an object's code and constants together. The older linker maps each wherever
+    # there is room, and aborts if that is over 2 GB apart, but is still LLVM's choice on Windows.
+    return llvm.create_lljit_compiler(use_jit_link=sys.platform != "win32", suppress_errors=True)
 
 
 @functools.cache
