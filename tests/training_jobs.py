@@ -9,6 +9,8 @@ import torch
 from torch import distributed, nn
 from training_runs import RUNS, at_update, attempt, result, train, train_in_pieces
 
+from recurra.models.images import ImageEncoder
+from recurra.tasks import many_to_one
 from recurra.training.optimizer import Optimizer
 
 # UORO's estimate is noise by design.
@@ -27,8 +29,12 @@ def gradients(name, **options):
                 each.grad = None
 
     # Eval mode turns augmentation off. The online rules need training mode, and have none.
-    set_mode = nn.Module.train
-    calm = mock.patch.object(nn.Module, "train", lambda module, mode=True: set_mode(module, False))
+    def set_mode(network, mode=True):
+        for each in network.modules():
+            each.training = mode and isinstance(each, ImageEncoder | nn.BatchNorm2d)
+        return network
+
+    calm = mock.patch.object(nn.Module, "train", set_mode)
     options |= {"transpose": 0} if name == "notes" else {}
     is_online = "rule" in RUNS[name][2]
     with nullcontext() if is_online else calm, mock.patch.object(Optimizer, "step", descend):
@@ -49,6 +55,11 @@ def of_two(folder):
     rank = distributed.get_rank()
     answers = {name: attempt(gradients, name) for name in EXACT}
     answers["one row"] = attempt(gradients, "rtrl", batch_size=1)
+    with mock.patch.object(many_to_one, "_parts", lambda inputs, _: ([x] for x in inputs)):
+        answers["clips in parts"] = result(train("clips"))
+    answers["refused with no rows"] = attempt(
+        train, "clips", rule="eprop", cell="gru", batch_size=1
+    )
     answers["ordinary"] = [result(train(name)) for name in ("caption", "forecast")]
 
     for number in signal.SIGINT, signal.SIGTERM:

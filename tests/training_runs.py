@@ -54,6 +54,14 @@ def pictures(count, seed):
     return pixels, sentences(count, seed)
 
 
+def clips(count, seed):
+    draw = np.random.default_rng(seed)
+    frames = [
+        draw.integers(256, size=(n, 8, 8), dtype=np.uint8) for n in draw.integers(2, 6, count)
+    ]
+    return frames, [WORDS[at % 2] for at in range(count)]
+
+
 def sounds(count, seed):
     draw = np.random.default_rng(seed)
     recordings = [draw.normal(0, 0.1, draw.integers(2000, 4000)) for _ in range(count)]
@@ -75,6 +83,7 @@ RUNS = {
     "uoro": ("lm", sentences, TEXT | {"rule": "uoro"}),
     "notes": ("lm", pieces, {"embedding_size": 8}),
     "classify": ("classify", texts, {"bidirectional": False}),
+    "clips": ("classify", clips, {"input": "video", "bidirectional": False}),
     "regress": ("regress", series, {"bidirectional": False}),
     "tag": ("tag", tagged, {"embedding_size": 4, "letter_units": 4, "bidirectional": False}),
     "translate": ("translate", pairs, {"embedding_size": 8}),

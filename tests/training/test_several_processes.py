@@ -73,7 +73,7 @@ def test_processes_on_a_card_have_the_gradients_of_one(tmp_path, name, count, de
     assert_same_training(in_processes(count, tmp_path, job), *job())
 
 
-@pytest.mark.parametrize("job", ["ordinary", "minutes", "SIGINT"])
+@pytest.mark.parametrize("job", ["ordinary", "clips in parts", "minutes", "SIGINT"])
 def test_all_processes_end_with_one_model(two, job):
     first, second = two[job]
     assert first == second
@@ -99,6 +99,7 @@ def test_a_run_goes_on_with_another_number_of_processes(two, folder, capsys):
         ("other data", "Process 1: All processes need the same data"),
         ("missing file", "Process 1: Cannot read"),
         ("refused rule", "EProp needs"),
+        ("refused with no rows", "EProp needs"),
     ],
 )
 def test_the_first_process_reports_a_failure_of_any(two, job, message):

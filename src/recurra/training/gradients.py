@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, distributed, nn
 
+from recurra.training.normalization import SharedStatistics
 from recurra.training.world import World
 
 Losses = Iterator[tuple[Tensor, int]]
@@ -29,7 +30,7 @@ class SummedGradients(Gradients):
     """
 
     def __init__(self, network: nn.Module, world: World, group: Any) -> None:
-        self.world = world
+        self.world, self.statistics = world, SharedStatistics(network)
         trained = [each for each in network.parameters() if each.requires_grad]
         sparse = {
             module.weight
@@ -47,7 +48,9 @@ class SummedGradients(Gradients):
         network.zero_grad()
 
     def forward(self, losses: Losses) -> tuple[Tensor, int]:
-        return self.parallel(losses)
+        with self.statistics.shared() as zeros:
+            loss, items = self.parallel(losses)
+        return sum(zeros, loss), items
 
     def backward(self, loss: Tensor) -> None:
         (loss * self.world.size).backward()  # PyTorch takes the mean

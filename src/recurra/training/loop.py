@@ -36,6 +36,8 @@ UNREAD_LOSSES = 16
 
 @dataclass(frozen=True)
 class Outcome:
+    """How a run ended, its `updates`, `epochs` and `seconds`, and its losses."""
+
     ending: Ending
     updates: int
     items: int
@@ -258,7 +260,7 @@ class _Run:
             return
         self._agree()
         began = self.clock.elapsed
-        self.world.align(self.network)  # batch normalisation has seen other rows in each
+        self.world.align(self.network)  # a cell's buffers have seen other rows in each
         self.network.eval()
         with torch.no_grad():
             (loss,) = self.world.sum([self.objective.validation_loss()])
