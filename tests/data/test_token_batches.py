@@ -1,6 +1,7 @@
 from unittest.mock import patch
 
 import numpy as np
+import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -48,3 +49,16 @@ def test_each_sentence_comes_once_between_start_and_end(sentences, rows, steps, 
             current[row][1].extend(batch.targets[:length, row].tolist())
             assert (batch.targets[length:, row] == IGNORED).all()
     assert sorted(seen) == sorted(([START, *each], [*each, END]) for each in sentences)
+
+
+@pytest.mark.parametrize("skip", [1, 7, 1000])
+def test_skipped_batches_are_not_built(skip):
+    tokens = np.append(np.random.default_rng(0).integers(END, 9, 300), END)
+    with patch.multiple(layouts, POOL_BLOCKS=2, BLOCK_TOKENS=20):
+        corpora = RunningText(tokens, START, 3, 4), Sentences(tokens, 3, 4)
+    for corpus in corpora:
+        whole = list(corpus.batches(np.random.default_rng(1)))
+        with patch.object(layouts, "Batch", wraps=layouts.Batch) as built:
+            rest = list(corpus.batches(np.random.default_rng(1), skip))
+        torch.testing.assert_close(rest, whole[skip:])
+        assert built.call_count == len(rest)

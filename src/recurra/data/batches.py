@@ -1,8 +1,8 @@
 """Tokens laid out as batches for next-token prediction, time first."""
 
 from collections.abc import Iterator
-from itertools import pairwise
-from typing import NamedTuple
+from itertools import islice, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -51,11 +51,14 @@ class RunningText:
     def __len__(self) -> int:
         return -(-self.length // self.steps)
 
-    def batches(self, random: np.random.Generator | None = None) -> Iterator[Batch]:
-        """One pass. With `random` it starts anywhere and wraps round, so that the cuts move."""
+    def batches(self, random: np.random.Generator | None = None, skip: int = 0) -> Iterator[Batch]:
+        """One pass, less its first `skip` batches.
+
+        With `random` it starts anywhere and wraps round, so that the cuts move.
+        """
         offset = 0 if random is None else int(random.integers(self.target_count))
         starts = np.arange(self.rows) * self.stride
-        for first in range(0, self.length, self.steps):
+        for first in range(skip * self.steps, self.length, self.steps):
             times = np.arange(first, min(first + self.steps, self.length))[:, None]
             places = times + starts
             unscored = (places >= self.target_count) | ((times < self.lead) & (starts > 0))
@@ -86,8 +89,13 @@ class Sentences:
         longest = (np.sort(self._read(pool)[2])[::-1][:: self.rows] for pool in self.pools)
         return sum(int((-(-lengths // self.steps)).sum()) for lengths in longest)
 
-    def batches(self, random: np.random.Generator | None = None) -> Iterator[Batch]:
-        """One pass, in a new order and grouping with `random`."""
+    def batches(self, random: np.random.Generator | None = None, skip: int = 0) -> Iterator[Batch]:
+        """One pass, less its first `skip` batches. With `random`, in a new order and grouping."""
+        for piece in islice(self._pieces(random), skip, None):
+            yield self._pad(*piece)
+
+    def _pieces(self, random: np.random.Generator | None) -> Iterator[tuple[Any, ...]]:
+        """What `_pad` needs for each batch, which costs far less than the batch."""
         shuffled = np.asarray if random is None else random.permutation
         for number in shuffled(np.arange(len(self.pools))):
             tokens, starts, lengths = self._read(self.pools[number])
@@ -95,7 +103,8 @@ class Sentences:
             order = np.argsort(jitter - lengths, kind="stable")
             for first in shuffled(np.arange(0, len(order), self.rows)):
                 members = order[first : first + self.rows]
-                yield from self._pad(tokens, starts[members], lengths[members])
+                for step in range(0, lengths[members[0]], self.steps):
+                    yield tokens, starts[members], lengths[members], step
 
     def _sentence_end(self, place: int, reach: int = 4096) -> int:
         for start in range(place, len(self.tokens), reach):
@@ -110,15 +119,16 @@ class Sentences:
         lengths = np.diff(stops, prepend=0)
         return tokens, stops - lengths, lengths
 
-    def _pad(self, tokens: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> Iterator[Batch]:
-        for first in range(0, lengths.max(), self.steps):
-            times = np.arange(first, min(first + self.steps, lengths.max()))[:, None]
-            within = times < lengths
-            places = np.where(within, starts + times, 0)
-            inputs = np.where(within & (times > 0), _at(tokens, places - 1), START)
-            targets = np.where(within, _at(tokens, places), IGNORED)
-            left = (lengths - first).clip(0, self.steps)
-            yield Batch(_tensor(inputs), _tensor(targets), _tensor(left), first > 0)
+    def _pad(
+        self, tokens: np.ndarray, starts: np.ndarray, lengths: np.ndarray, first: int
+    ) -> Batch:
+        times = np.arange(first, min(first + self.steps, lengths.max()))[:, None]
+        within = times < lengths
+        places = np.where(within, starts + times, 0)
+        inputs = np.where(within & (times > 0), _at(tokens, places - 1), START)
+        targets = np.where(within, _at(tokens, places), IGNORED)
+        left = (lengths - first).clip(0, self.steps)
+        return Batch(_tensor(inputs), _tensor(targets), _tensor(left), first > 0)
 
 
 def _at(tokens: StoredTokens, places: np.ndarray) -> np.ndarray:

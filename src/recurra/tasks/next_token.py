@@ -27,8 +27,8 @@ class NextTokenObjective(TaskObjective[Batch]):
         self.updates_per_epoch = len(training)
         self.validation_items = 0 if validation is None else validation.target_count
 
-    def batches(self, random: np.random.Generator) -> Iterator[Batch]:
-        return self.training.batches(random)
+    def batches(self, random: np.random.Generator, skip: int) -> Iterator[Batch]:
+        return self.training.batches(random, skip)
 
     def loss(self, batch: Batch) -> tuple[Tensor, int]:
         loss, self.carried = batch_loss(self.network, batch, self.carried, self.share)

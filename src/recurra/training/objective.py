@@ -50,8 +50,8 @@ class TaskObjective(Objective, Generic[Batch]):
     """The state that the next batch may go on from."""
 
     @abstractmethod
-    def batches(self, random: np.random.Generator) -> Iterable[Batch]:
-        """One epoch, which depends on nothing but `random`. Each should cost little to pass by."""
+    def batches(self, random: np.random.Generator, skip: int) -> Iterable[Batch]:
+        """One epoch, which depends on nothing but `random`, less its first `skip` batches."""
 
     @abstractmethod
     def loss(self, batch: Batch) -> tuple[Tensor, int]: ...
@@ -61,7 +61,7 @@ class TaskObjective(Objective, Generic[Batch]):
         """The numbers of the training and the validation data, to recognise them by."""
 
     def losses(self, random: np.random.Generator) -> Iterator[tuple[Tensor, int]]:
-        for batch in islice(self.batches(random), self.done, None):
+        for batch in self.batches(random, self.done):
             self.done += 1
             yield self.loss(batch)
         self.done = 0
@@ -97,8 +97,8 @@ class ExampleObjective(TaskObjective[Indices]):
         self.updates_per_epoch = -(-len(training.items) // batch_size)
         self.validation_items = 0 if validation is None else int(validation.items.sum())
 
-    def batches(self, random: np.random.Generator) -> list[Indices]:
-        return batches_by_length(self.training.lengths, self.batch_size, random)
+    def batches(self, random: np.random.Generator, skip: int) -> list[Indices]:
+        return batches_by_length(self.training.lengths, self.batch_size, random)[skip:]
 
     def loss(self, batch: Indices) -> tuple[Tensor, int]:
         own = batch[self.share]

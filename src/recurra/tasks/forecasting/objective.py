@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -80,7 +81,10 @@ class ForecastObjective(TaskObjective[_Draw]):
         self.validation_items = 0 if self.validation is None else len(self.validation.linear)
         self.independent = min(self.validation_items, len(later) / options.horizon)
 
-    def batches(self, random: np.random.Generator) -> Iterator[_Draw]:
+    def batches(self, random: np.random.Generator, skip: int) -> Iterator[_Draw]:
+        return islice(self._draws(random), skip, None)
+
+    def _draws(self, random: np.random.Generator) -> Iterator[_Draw]:
         series, training = self.origins.panel.series, self.training
         items = self.items_per_epoch // self.updates_per_epoch
         count = min(self.options.batch_size, -(-items // self.span) + 1)
