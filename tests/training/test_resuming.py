@@ -2,6 +2,7 @@ import errno
 import json
 import os
 import random
+import shutil
 import signal
 import sys
 import time
@@ -171,6 +172,26 @@ def test_resuming_a_finished_run_changes_nothing(out, unbroken):
         train(out=out, resume=True, seed=1)
     assert files(out) == before
     assert train(out=out, resume=True, overwrite=True, seed=1).options.seed == 1
+
+
+def test_a_repeated_run_goes_on_beside_the_model_that_it_will_replace(out, unbroken):
+    train(out=out)
+    break_off(out, overwrite=True)
+    with at_update(None, None) as rates:
+        assert result(train(out=out, resume=True)) == unbroken
+    assert len(rates) == unbroken[1].updates - 3
+
+
+@needs_posix
+def test_an_interrupted_model_with_no_checkpoint_is_kept(out, unbroken, usual_signals):
+    with at_update(4, lambda: signal.raise_signal(signal.SIGINT)):
+        train(out=out)
+    shutil.rmtree(out / CHECKPOINT)
+    before = files(out)
+    with pytest.raises(RecurraError, match=r"checkpoint is gone.*--overwrite"):
+        train(out=out, resume=True)
+    assert files(out) == before
+    assert result(train(out=out, resume=True, overwrite=True)) == unbroken
 
 
 def test_resuming_needs_a_folder():

@@ -90,7 +90,7 @@ class Destination:
                 self._tidy(made)
 
     def earlier(self, identity: dict[str, Any]) -> Saved | None:
-        """With `resume`, this run's model if it has ended, or else its checkpoint if it has one."""
+        """With `resume`, this run's checkpoint if it has one, or else its model if it has ended."""
         if not self.resume:
             return None
         checkpoint = self._checkpoint(identity) if holds_model(self.checkpoint) else None
@@ -102,11 +102,17 @@ class Destination:
             if self.overwrite:
                 return checkpoint
             raise RecurraError(f"{error} To replace that model, pass --overwrite.") from error
-        if model.facts["outcome"]["ending"] == "interrupted":
+        if checkpoint:
             self.overwrite = True
             return checkpoint
-        remove_model(self.checkpoint)
-        return model
+        if model.facts["outcome"]["ending"] != "interrupted":
+            return model
+        if not self.overwrite:
+            raise RecurraError(
+                f"Cannot resume the run in {self.out}: it was interrupted, and its checkpoint is "
+                "gone. To start afresh and replace its model, pass --overwrite."
+            )
+        return None
 
     def save(self, model: AnyModel) -> None:
         """While this run trained, something else may have taken the folder or filled its disk."""
