@@ -49,6 +49,14 @@ def assert_matches(served, layer, x, **options):
         np.testing.assert_allclose(each, wanted, 1e-4, 1e-4, err_msg=name, strict=True)
 
 
+class Passing(nn.Module):
+    def initial_state(self, batch_size):
+        return torch.zeros(batch_size, 1)
+
+    def forward(self, x, state):
+        return x, x
+
+
 def shaken(module):
     """So that a misplaced bias or a default state shows."""
     with torch.no_grad():
@@ -69,6 +77,12 @@ def test_built_in_cells_with_and_without_padding(name, reverse, export):
     served = export(layer, x[:4, :2], lengths=True)
     x[torch.arange(11)[:, None] >= LENGTHS] = torch.nan
     assert_matches(served, layer, x, lengths=LENGTHS)
+
+
+def test_a_nearly_closed_gate_keeps_its_relative_precision(export):
+    served = export(Stack(nn.Sigmoid(), Recurrent(Passing())), torch.randn(4, 2, 1), state=False)
+    x = torch.linspace(-80, 100, 37).view(-1, 1, 1)
+    np.testing.assert_allclose(served(input=x)["output"], x.sigmoid(), 1e-5)
 
 
 def test_a_bidirectional_layer_exported_at_length_4_runs_at_1_and_9(export):

@@ -23,10 +23,12 @@ def _atan2(y: Value, x: Value) -> Value:
     return (angle + half_turn).where(x + 1 / x < 0, angle)
 
 
-_SAME_NAME = "add sub mul div neg max min abs round sqrt floor ceil exp log pow erf sigmoid tanh"
+_SAME_NAME = "add sub mul div neg max min abs round sqrt floor ceil exp log pow erf tanh"
 _WAVES = "sin cos tan asin acos atan sinh cosh"
 FUNCTIONS: dict[str, Callable[..., Value]] = {
     **{name: _operator(name.title()) for name in f"{_SAME_NAME} {_WAVES}".split()},
+    # ONNX Runtime's own is good only to 1e-7, so that a nearly closed gate would be far off.
+    "sigmoid": lambda x: (x.op("Neg").op("Exp") + 1).op("Reciprocal"),
     "trunc": lambda x: x.op("Ceil").where(x < 0, x.op("Floor")),
     "fmod": lambda x, y: x.op("Mod", y, fmod=1),
     "expm1": lambda x: (x * 0.5).op("Tanh") * (x.op("Exp") + 1),  # exact near 0
