@@ -27,7 +27,7 @@ class Record(NamedTuple):
 
 
 def read_fasta(path: str | os.PathLike[str]) -> list[Record]:
-    fasta = require("Bio.SeqIO.FastaIO", f"Reading {path}", "biopython")
+    fasta = require("Bio.SeqIO.FastaIO", f"Reading {path}")
     # Biopython takes any character for a residue, and keeps no line numbers.
     lines, starts = [], []
     for number, line in enumerate(map(str.strip, read_text(path).split("\n")), 1):

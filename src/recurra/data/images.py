@@ -60,7 +60,7 @@ def _as_bytes(pixels: np.ndarray, path: str | os.PathLike[str]) -> NDArray[np.ui
 
 @contextmanager
 def _open(path: str | os.PathLike[str]) -> Iterator[Any]:
-    pillow = require("PIL.Image", f"Reading {path}", "pillow")
+    pillow = require("PIL.Image", f"Reading {path}")
     try:
         with pillow.open(path, formats=FORMATS) as image:
             yield image

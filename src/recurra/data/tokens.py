@@ -266,7 +266,7 @@ class SentenceTokenizer(SubwordTokenizer):
 
 
 def _import_tokenizers() -> Any:
-    require("tokenizers.trainers", "Learning subwords", "tokenizers>=0.20,<1")
+    require("tokenizers.trainers", "Learning subwords")
     return require("tokenizers", "Learning subwords")
 
 

@@ -145,7 +145,7 @@ def join_features(parts: Sequence[Value]) -> Value:
 
 class Graph:
     def __init__(self) -> None:
-        self._onnx = require("onnx", "Exporting", "recurra[onnx]")
+        self._onnx = require("onnx", "Exporting")
         self._nodes: list[Any] = []
         self._inputs: list[Any] = []
         self._outputs: list[Any] = []

@@ -100,7 +100,7 @@ def write_checked(drafts: Mapping[Path, Draft], subject: str) -> None:
 
 
 def _checked(draft: Draft, subject: str) -> bytes:
-    runtime = require("onnxruntime", "Exporting", "recurra[onnx]")
+    runtime = require("onnxruntime", "Exporting")
     content, options = draft.graph.serialize(draft.metadata), runtime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
 

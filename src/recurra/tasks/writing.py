@@ -75,6 +75,7 @@ class Writer(Model[TaskOptions]):
     def prepare(
         cls, data: Any, valid: Any, options: TaskOptions, cell: CellFactory
     ) -> tuple[Self, ExampleObjective]:
+        require("tokenizers", f"The task {cls.task}", extra=cls.task)
         training = cls._read(data, _columns(options), with_targets=True)
         training = training.take(range(before_end(len(training), options.holdout)))
         names = training.layout.content, training.layout.target
