@@ -13,8 +13,10 @@ from triton.backends.compiler import GPUTarget
 from recurra import cells
 from recurra.engine import Call, Scanner, Timeline
 from recurra.engine.gpu import jit
+from recurra.engine.gpu.functions import FUNCTIONS
 from recurra.engine.gpu.launches import emit
 from recurra.engine.gpu.layout import Layout
+from recurra.engine.gpu.source import Listing
 from recurra.engine.planning.scans import backward_scan, forward_scan
 from recurra.engine.planning.schedule import schedule
 from recurra.layers.steps import cell_step
@@ -51,8 +53,16 @@ def listings(cell):
             yield from emit(layout).listings
 
 
+def every_function(kind):
+    lines = ["at = memory + tl.arange(0, 32)", "x = tl.load(at)", "y = tl.load(memory + 32)"]
+    lines += [f"x = {text.format('x', 'y', 'x')}" for text in FUNCTIONS.values()]
+    body = "".join(f"    {line}\n" for line in (*lines, "tl.store(at, x)"))
+    return Listing("functions", (("memory", kind),), body, 1)
+
+
 if __name__ == "__main__":
     target = GPUTarget("cuda", int(sys.argv[1]), 32)
+    assert all(jit.build(every_function(kind), target).asm["cubin"] for kind in ("*fp32", "*fp64"))
     for name, make in CELLS.items():
         built = [jit.build(listing, target).asm for listing in set(listings(make(5, 24)))]
         assert all(f".target sm_{target.arch}" in each["ptx"] and each["cubin"] for each in built)

@@ -1,6 +1,7 @@
 """These tests run on a CUDA card if there is one, and else in Triton's interpreter."""
 
 import os
+import re
 from importlib.util import find_spec
 
 import numpy as np
@@ -68,22 +69,16 @@ def _stand_in_for_the_card(monkeypatch):
 
     def lifted(function):
         def apply(*args):
+            like = args[0] if len(args) == 1 else args[0] + args[1]  # of the broadcast shape
             values = function(*(arg.handle.data for arg in args))
-            like = max(args, key=lambda arg: (arg.handle.data.size, len(arg.shape)))
-            kind = (
-                like.type
-                if len(args) == 1 or not like.shape
-                else like.type.with_element_ty(like.dtype)
-            )
-            return tensor(TensorHandle(values, like.handle.dtype), kind)
+            return tensor(TensorHandle(values, like.handle.dtype), like.type)
 
         return apply
 
-    for text in functions.FUNCTIONS.values():
-        if text.startswith("libdevice."):
-            name = text.removeprefix("libdevice.").split("(")[0]
-            function = getattr(np, name, None) or getattr(special, name)
-            monkeypatch.setattr(libdevice, name, lifted(function))
+    rounded = {"mul_rn": np.multiply, "div_rn": np.divide, "sqrt_rn": np.sqrt}
+    for name in re.findall(r"libdevice\.(\w+)", " ".join(functions.FUNCTIONS.values())):
+        function = rounded.get(name) or getattr(np, name, None) or getattr(special, name)
+        monkeypatch.setattr(libdevice, name, lifted(function))
 
     def multiply(result, left, right, accumulate, plain=workspace.multiply):
         plain(result, left.to(result.dtype), right.to(result.dtype), accumulate)

@@ -4,6 +4,7 @@ import random
 
 import pytest
 import torch
+from engine import test_numerics as numerics
 from engine import test_operations as operations
 from engine.test_equivalence import BUILT_IN
 from engine_checks import Formula, assert_compiles_and_matches, sequence
@@ -21,6 +22,7 @@ test_operations_on_the_batch = operations.test_operations_on_the_batch
 test_expressions_of_parameters = operations.test_expressions_of_parameters
 test_states_of_any_rank_and_type = operations.test_states_of_any_rank_and_type
 test_pytorch_s_own_cells = operations.test_pytorch_s_own_cells
+test_functions_are_accurate = numerics.test_functions_are_accurate_over_their_whole_range
 
 
 def test_both_targets_have_every_operation():
@@ -97,6 +99,15 @@ def test_time_cut_into_blocks(lengths, monkeypatch):
 @pytest.mark.parametrize("units", [1, 2, 64, 128, 200])
 def test_sizes_around_the_chip(units):
     assert_compiles_and_matches(cells.LSTM(3, units), sequence(3, 2, 3, torch.float32))
+
+
+def test_a_matrix_that_is_only_partly_in_registers():
+    assert_compiles_and_matches(cells.Elman(3, 250), sequence(3, 2, 3, torch.float32))
+
+
+def test_trained_weights_behind_a_result_with_no_gradient():
+    cell = Formula(lambda cell, x, h: (cell.drive(x, h) > 0).to(h.dtype)).double()
+    assert_compiles_and_matches(cell, sequence(3, 2))
 
 
 def test_a_row_too_large_for_one_program():

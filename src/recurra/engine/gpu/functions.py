@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 _FROM_LIBDEVICE = (
-    *("sqrt", "trunc", "exp", "expm1", "log", "log1p", "tanh"),
+    *("trunc", "exp", "expm1", "log", "log1p", "tanh"),
     *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "erf", "erfc"),
 )
 _COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
@@ -12,8 +12,10 @@ _COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
 FUNCTIONS: dict[str, str] = {
     "add": "{0} + {1}",
     "sub": "{0} - {1}",
-    "mul": "{0} * {1}",
-    "div": "{0} / {1}",
+    # Rounded exactly and never fused, so that a value that is worked out again compares equal.
+    "mul": "libdevice.mul_rn({0}, {1})",
+    "div": "libdevice.div_rn({0}, {1})",
+    "sqrt": "libdevice.sqrt_rn({0})",
     "neg": "{0} * -1",  # Triton's minus subtracts from zero, which loses the sign of a zero
     "max": "tl.maximum({0}, {1}, tl.PropagateNan.ALL)",
     "min": "tl.minimum({0}, {1}, tl.PropagateNan.ALL)",

@@ -61,7 +61,12 @@ def build(listing: Listing, target: Any = None) -> Any:
         if kind.startswith("*")
     }
     source = triton.compiler.ASTSource(_function(listing), signature, attrs=aligned)
-    options = {"num_warps": listing.warps, "num_stages": 1, "enable_reflect_ftz": False}
+    options = {
+        "num_warps": listing.warps,
+        "num_stages": 1,
+        "enable_fp_fusion": True,
+        "enable_reflect_ftz": False,
+    }
     return triton.compile(source, target, options)
 
 

@@ -37,7 +37,7 @@ class Kernel:
                 raise CompileError("there are no GPU kernels for a sparse matrix of this size")
         self._plan, self._dtype, self._device = plan, dtype, device
         self._tape_width = tape_columns(plan).width
-        self._held = held_weights(plan)
+        self._most_persistent_rows = _most_persistent_rows(plan, dtype, device)
         self._driver = functools.cache(functools.partial(Driver, plan, dtype, device, factor_type))
 
     def prepare(self, timeline: Timeline) -> tuple[Rows, Tensor | None]:
@@ -62,12 +62,15 @@ class Kernel:
         if device.type == "cuda" and device.index != torch.cuda.current_device():
             with torch.cuda.device(device):
                 return self(rows, operands, tape, keys)
+        if torch.is_grad_enabled():
+            with torch.no_grad():
+                return self(rows, operands, tape, keys)
         if keys is not None:
             if is_capturing(device):
                 raise CompileError("its noise would be the same at every replay of a CUDA graph")
             keys = keys.to(device, non_blocking=True)
-        driver = self._driver(self._is_persistent(rows.timeline.batch_size), rows.timeline.packed)
-        return driver.run(rows, operands, tape, keys)
+        is_persistent = rows.timeline.batch_size <= self._most_persistent_rows
+        return self._driver(is_persistent, rows.timeline.packed).run(rows, operands, tape, keys)
 
     def freeze(
         self, timeline: Timeline, operands: Operands
@@ -89,18 +92,14 @@ class Kernel:
         self(rows, operands, None, torch.zeros(timeline.steps, 2, dtype=torch.int32, device="cpu"))
         return run_frozen
 
-    def _is_persistent(self, batch_size: int) -> bool:
-        """Each row has a multiprocessor to itself, so a large batch takes several turns."""
-        if self._held is None or (held := self._held * self._dtype.itemsize) > ON_CHIP_BYTES:
-            return False
-        sharing = min(max((128 << 10) // max(held, 1), 1), 8)
-        turns = -(-batch_size // (sharing * _multiprocessors(self._device)))
-        launches = 1 + 2 * sum(isinstance(stage, Product) for stage in self._plan.during)
-        return turns * (_PERSISTENT_STEP + held * _PERSISTENT_BYTE) <= max(launches, 3) * _LAUNCH
 
-
-@functools.cache
-def _multiprocessors(device: torch.device) -> int:
-    if device.type != "cuda":
-        return 1
-    return torch.cuda.get_device_properties(device).multi_processor_count
+def _most_persistent_rows(plan: Plan, dtype: torch.dtype, device: torch.device) -> int:
+    """A multiprocessor holds few rows at a time, so a large batch takes several turns."""
+    weights = held_weights(plan)
+    if weights is None or (held := weights * dtype.itemsize) > ON_CHIP_BYTES:
+        return 0
+    at_once = min(max((128 << 10) // max(held, 1), 1), 8)
+    if device.type == "cuda":
+        at_once *= torch.cuda.get_device_properties(device).multi_processor_count
+    launches = max(1 + 2 * sum(isinstance(stage, Product) for stage in plan.during), 3)
+    return at_once * int(launches * _LAUNCH / (_PERSISTENT_STEP + held * _PERSISTENT_BYTE))

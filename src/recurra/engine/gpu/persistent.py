@@ -29,9 +29,8 @@ def held_weights(plan: Plan) -> int | None:
     for stage in plan.during:
         if isinstance(stage, Product) and stage.vectors == 1:
             tiles = cut_into_tiles(plan, stage)
-            sizes = [max(len(tile.weight.rows), len(tile.weight.columns)) for tile in tiles]
             count += sum(tile.size for tile in tiles)
-            if max(sizes) > LARGEST_ROW:
+            if max(len(stage.weight.rows), len(stage.weight.columns)) > LARGEST_ROW:
                 return None
         elif not fits_a_program(stage):
             return None
@@ -84,7 +83,8 @@ class _Persistent:
                 elif isinstance(stage, Product):
                     self._multiply(row, stage)
             for (number, region), variable in carries.items():
-                source.line(f"{variable} = {row.registers.held(Buffer('next', number), region)}")
+                value = row.read(region.access(Buffer("next", number)), region.shape)
+                source.line(f"{variable} = {value}")
             for variable, following in self.early.values():
                 source.line(f"{variable} = {following}")
 

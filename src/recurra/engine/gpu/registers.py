@@ -44,8 +44,17 @@ class Registers:
         """`value` has the region's shape, padded."""
         self._held[buffer][region] = value
 
-    def held(self, buffer: Buffer, region: Region) -> str:
-        return self._held[buffer][region]
+    def piece_size(self, access: Access, size: int) -> int:
+        """If a run of elements is held in pieces of one size, that size; else the whole's."""
+        for region in self._held[access.buffer]:
+            if region.offset == access.offset and region.strides == access.strides == (1,):
+                (piece,) = region.shape
+                pieces = (
+                    region._replace(offset=region.offset + at) for at in range(0, size, piece)
+                )
+                if not size % piece and all(each in self._held[access.buffer] for each in pieces):
+                    return piece
+        return size
 
     def read(self, access: Access, shape: Shape, fetch: Callable[[Buffer, Region], str]) -> str:
         """Whatever is not held is fetched from memory."""

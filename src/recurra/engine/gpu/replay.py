@@ -1,5 +1,6 @@
 """Steps taken launch by launch in memory that stays put, so that CUDA graphs can replay them."""
 
+import functools
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -90,9 +91,15 @@ class Replayer:
         graph.replay()
 
 
+@functools.cache
+def _capturing_stream(stream: torch.cuda.Stream) -> torch.cuda.Stream:
+    """One for each stream that replays, since cuBLAS keeps its own memory by stream."""
+    return torch.cuda.Stream(stream.device, priority=-1)
+
+
 def _capture(run: Callable[[], None]) -> torch.cuda.CUDAGraph:
-    graph = torch.cuda.CUDAGraph()
-    with _capturing, torch.cuda.stream(torch.cuda.Stream()):
+    graph, stream = torch.cuda.CUDAGraph(), _capturing_stream(torch.cuda.current_stream())
+    with _capturing, torch.inference_mode(False), torch.cuda.stream(stream):
         torch.cuda.current_blas_handle()  # cannot be made during a capture
         graph.capture_begin(capture_error_mode="thread_local")
         try:

@@ -1,10 +1,11 @@
 """Kernels that hold a whole row in one program, so that any chain of loops is one launch."""
 
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from math import prod
 
 from recurra.engine.gpu.frame import Frame
-from recurra.engine.gpu.functions import REDUCTIONS
+from recurra.engine.gpu.functions import FUNCTIONS, REDUCTIONS
 from recurra.engine.gpu.layout import Layout
 from recurra.engine.gpu.loops import Elements, Memory, constant, evaluate, stretched
 from recurra.engine.gpu.registers import Region, Registers
@@ -62,19 +63,41 @@ class Row:
         self._fetch, self._kept = fetch, kept
 
     def run(self, loop: Loop) -> None:
-        elements = Elements.whole(self.source, loop.shape)
-        values = evaluate(
-            self.memory, loop, loop.stores, elements, lambda access: self.read(access, loop.shape)
-        )
-        for store in loop.stores:
-            value = stretched(self.source, values[store.source], padded(loop.shape))
-            self.write(store.target, loop.shape, self._reduced(store, value, elements))
+        """A loop over several gates is taken gate by gate, since that is how they are held."""
+        shape = loop.shape
+        if len(shape) == 1 and loop.loads:
+            shape = (min(self.registers.piece_size(access, *shape) for access in loop.loads),)
+        elements = Elements.whole(self.source, shape)
+        reduced: dict[Store, str] = {}
+        for first in range(0, prod(loop.shape), prod(shape)):
+            values = evaluate(
+                self.memory,
+                loop,
+                loop.stores,
+                elements._replace(indices=[f"({each} + {first})" for each in elements.indices]),
+                partial(self._read_from, first, shape),
+            )
+            for store in loop.stores:
+                value = stretched(self.source, values[store.source], padded(shape))
+                if store.combine and 0 in store.target.strides:
+                    if store in reduced:
+                        value = self.source.let(
+                            FUNCTIONS[store.combine].format(reduced[store], value)
+                        )
+                    reduced[store] = value
+                else:
+                    self.write(_moved(store.target, first), shape, value)
+        for store, value in reduced.items():
+            self.write(store.target, shape, self._reduced(store, value, elements))
 
     def read(self, access: Access, shape: tuple[int, ...]) -> str:
         if not access.pick:
             return self.registers.read(access, shape, self._fetch)
         elements, index = Elements.whole(self.source, shape), self.read(access.pick[0], ())
         return self.source.let(self.memory.load(access, elements, index))
+
+    def _read_from(self, first: int, shape: tuple[int, ...], access: Access) -> str:
+        return self.read(_moved(access, first), shape)
 
     def write(self, access: Access, shape: tuple[int, ...], value: str) -> None:
         buffer, region = access.buffer, Region.of(access, shape)
@@ -89,12 +112,15 @@ class Row:
 
     def _reduced(self, store: Store, value: str, elements: Elements) -> str:
         axes = [axis for axis, stride in enumerate(store.target.strides) if not stride]
-        if not axes or not store.combine:
-            return value
-        neutral, along = REDUCTIONS[store.combine]
+        neutral, along = REDUCTIONS[store.combine or "add"]
         if mask := elements.mask():
             blank = constant(self.memory.frame, neutral)
             value = self.source.let(f"tl.where({mask}, {value}, {blank})")
         for axis in reversed(axes):
             value = self.source.let(along.format(value, axis))
         return value
+
+
+def _moved(access: Access, elements: int) -> Access:
+    """Further along its one axis."""
+    return access._replace(offset=access.offset + elements * sum(access.strides))

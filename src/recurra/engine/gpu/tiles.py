@@ -14,6 +14,7 @@ from recurra.engine.graph import Weight
 from recurra.engine.planning.plan import Access, Buffer, Loop, Plan, Product
 
 _MOST_PARTS = 8
+_LARGEST_TILE = 1 << 14  # so that part of a larger matrix can stay in registers
 RUN = 4  # the floats of one vector load
 
 
@@ -51,24 +52,22 @@ def cut_into_tiles(plan: Plan, product: Product) -> list[Tile]:
     written = Buffer("next", source.buffer.number) if is_carry else source.buffer
     stores = [(s.target, x) for x in loops for s in x.stores if s.target.buffer == written]
     loads = [(access, x) for x in loops for access in x.loads if access.buffer == target.buffer]
-    return [
-        Tile(
-            weight._replace(rows=weight.rows[top:bottom], columns=weight.columns[left:right]),
-            top,
-            left,
-        )
-        for left, right in _parts(loads, target.offset, len(weight.columns))
-        for top, bottom in _parts(stores, source.offset, len(weight.rows))
-    ]
+    tiles = []
+    for left, right in _parts(loads, target.offset, len(weight.columns)):
+        depth = max(_LARGEST_TILE // power_of_two(right - left), RUN)
+        for first, bottom in _parts(stores, source.offset, len(weight.rows)):
+            for top in range(first, bottom, depth):
+                rows, columns = weight.rows[top:bottom][:depth], weight.columns[left:right]
+                tiles.append(Tile(weight._replace(rows=rows, columns=columns), top, left))
+    return tiles
 
 
 def _parts(accesses: Iterable[tuple[Access, Loop]], start: int, size: int) -> list[tuple[int, int]]:
-    """A span cut where the accesses meet, if they are a few separate runs. Else the whole."""
-    spans = set()
+    """A span cut where the accesses end, if they are a few runs. Else the whole."""
+    cuts = {0, size}
     for access, loop in accesses:
         if access.strides != (1,):
             return [(0, size)]
-        spans.add((access.offset - start, access.offset - start + loop.shape[0]))
-    cuts = sorted({0, size, *(end for span in spans for end in span if 0 < end < size)})
-    overlap = any(low < cut < high for low, high in spans for cut in cuts[1:-1])
-    return [(0, size)] if overlap or len(cuts) > _MOST_PARTS + 1 else list(pairwise(cuts))
+        ends = access.offset - start, access.offset - start + loop.shape[0]
+        cuts.update(end for end in ends if 0 < end < size)
+    return list(pairwise(sorted(cuts))) if len(cuts) <= _MOST_PARTS + 1 else [(0, size)]
