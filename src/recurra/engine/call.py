@@ -1,6 +1,6 @@
 """What the engine is asked to run."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
@@ -16,6 +16,12 @@ U = TypeVar("U")
 PLAIN_TYPES = Tensor, nn.Parameter
 FLOAT_TYPES = float32, float64
 """Those that there are kernels for."""
+
+Operands = Mapping[str, Any]
+"""Tensors by space and number. A row's own axes must be dense, but for a shared tensor's."""
+
+MOVING = "input", "initial", "output", "final", "sum"
+"""The spaces of the operands that a frozen kernel takes anew at each run, in order."""
 
 
 def contiguous(tensor: Tensor) -> Tensor:

@@ -18,18 +18,13 @@ Advance = Callable[[Tree, Tree], tuple[Tree, Tree] | None]
 def freeze_reference(call: Call, keys: Tensor | None = None) -> Advance:
     def advance(x: Tree, state: Tree) -> tuple[Tree, Tree] | None:
         inputs = tree.map_tensors(lambda tensor: tensor[None], x)
-        if _outline((inputs, state)) != _outline((call.inputs, call.state)):
+        if tree.outline((inputs, state)) != tree.outline((call.inputs, call.state)):
             return None
         with torch.no_grad():
             outputs, state = run_reference(call._replace(inputs=inputs, state=state), keys)
         return tree.map_tensors(lambda tensor: tensor[0].detach(), outputs), state
 
     return advance
-
-
-def _outline(values: Tree) -> object:
-    tensors, structure = tree.flatten(values)
-    return structure, [(tensor.shape, tensor.dtype, tensor.device) for tensor in tensors]
 
 
 def freeze_program(program: Program, call: Call, tensors: Tensors[Tensor]) -> Advance:

@@ -1,23 +1,20 @@
 """Which emitter serves which device."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
-from recurra.engine.call import Timeline
+from recurra.engine.call import Operands, Timeline
 from recurra.engine.cpu import Kernel as CpuKernel
 from recurra.engine.cpu import new_tensor
 from recurra.engine.planning.plan import Plan
 
 EMITTERS = {"cpu": "cpu", "cuda": "gpu"}
 """By the type of device."""
-
-Operands = Mapping[str, Any]
-"""Tensors by space and number. A row's own axes must be dense, but for a shared tensor's."""
 
 
 class Kernel(Protocol):
@@ -34,7 +31,7 @@ class Kernel(Protocol):
     ) -> Callable[[Sequence[Tensor], Tensor | None], None]:
         """Run once, and return a function that runs again on the same weights.
 
-        It takes new dense tensors for the inputs, initials, outputs, finals and sums, in order.
+        It takes new dense tensors for the MOVING operands, and the keys of its noise.
         """
 
 

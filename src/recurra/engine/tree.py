@@ -59,6 +59,12 @@ def floats(tree: Tree) -> list[Tensor]:
     return [tensor for tensor in leaves(tree) if tensor.is_floating_point()]
 
 
+def outline(tree: Tree) -> Hashable:
+    """The nesting, and each tensor's shape, type and device."""
+    tensors, structure = flatten(tree)
+    return structure, *((tensor.shape, tensor.dtype, tensor.device) for tensor in tensors)
+
+
 def take_rows(tree: Tree, rows: Tensor | slice) -> Tree:
     """Those rows of every tensor, each of which is batch first."""
     return map_tensors(lambda tensor: tensor[rows], tree)

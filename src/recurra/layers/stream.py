@@ -1,13 +1,14 @@
 """Single steps on frozen weights, at the lowest latency."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import nn
 
 from recurra.engine import Call, Scanner, Timeline, tree
+from recurra.engine.frozen import Advance
 from recurra.engine.tree import Tree
 from recurra.layers import arguments, precision
 from recurra.layers.copying import frozen_copy
@@ -15,8 +16,6 @@ from recurra.layers.steps import cell_step
 
 if TYPE_CHECKING:
     from recurra.layers.recurrent import Recurrent
-
-Advance = Callable[[Tree, Tree], tuple[Tree, Tree] | None]
 
 
 class Stream(ABC):
@@ -64,8 +63,7 @@ class CellStream(Stream):
             with torch.autocast(device, enabled=False):
                 return self(*precision.widened((x, state), self._dtype))
         arguments.require_rows("state", state, batch_size)
-        tensors, structure = tree.flatten((x, state))
-        key = structure, *((tensor.shape, tensor.dtype, tensor.device) for tensor in tensors)
+        key = tree.outline((x, state))
         try:
             advance = self._frozen.get(key) or self._freeze(x, state, batch_size)
             result = advance(x, state)

@@ -3,13 +3,12 @@
 import ctypes
 import functools
 import struct
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
-from recurra.engine.call import Timeline
+from recurra.engine.call import MOVING, Operands, Timeline
 from recurra.engine.cpu import jit, memory
 from recurra.engine.cpu.driver import ENTRY, emit_kernel
 from recurra.engine.cpu.groups import Groups, deal
@@ -20,15 +19,12 @@ from recurra.engine.cpu.sparse import as_lists
 from recurra.engine.cpu.windows import room_for_windows
 from recurra.engine.planning.plan import Plan
 
-Operands = Mapping[str, Any]
-"""Tensors by space and number. A row's own axes must be dense, but for a shared tensor's."""
-
 _SEQUENCES = frozenset({"input", "output", "output_grad"})
 _PER_SEQUENCE = frozenset({"initial", "final", "context"})
 _LISTS = frozenset({"row lists", "column lists"})
 _WINDOWS = frozenset({"row windows", "column windows"})
 _MATRICES = _LISTS | _WINDOWS | {"matrix"}
-_MOVING = "input", "initial", "output", "final", "sum"
+_WORKSPACE, _KEYS, _PACKS = map(Header._fields.index, ("workspace", "keys", "packs"))
 
 
 @functools.cache
@@ -37,19 +33,19 @@ def product_library(target: Target) -> dict[str, int]:
 
 
 @functools.cache
-def _entry(description: str, target: Target, plan: Plan) -> Callable[[bytes], None]:
-    emit = functools.partial(emit_kernel, Layout(plan, target))
+def _load(description: str, plan: Plan, target: Target) -> tuple[Layout, Callable[[bytes], None]]:
+    layout = Layout(plan, target)
+    emit = functools.partial(emit_kernel, layout)
     address = jit.load(description, target, emit, [ENTRY], product_library(target))[ENTRY]
-    return ctypes.CFUNCTYPE(None, ctypes.c_char_p)(address)
+    return layout, ctypes.CFUNCTYPE(None, ctypes.c_char_p)(address)
 
 
 class Kernel:
     """Safe to call from several threads at once; releases the interpreter's lock as it runs."""
 
     def __init__(self, plan: Plan, dtype: torch.dtype) -> None:
-        target = Target(this_host(), dtype.itemsize)
-        self._layout = layout = Layout(plan, target)
-        self._run = _entry(repr(plan), target, plan)
+        layout, self._run = _load(repr(plan), plan, Target(this_host(), dtype.itemsize))
+        self._layout = layout
         self._pack = struct.Struct(f"{len(Header._fields) + 3 * len(layout.arguments)}q").pack
         self._packed_bytes = layout.packed_size * dtype.itemsize
         self._task_bytes = layout.task_size * dtype.itemsize
@@ -75,46 +71,8 @@ class Kernel:
     def freeze(
         self, timeline: Timeline, operands: Operands
     ) -> Callable[[Sequence[Tensor], Tensor | None], None]:
-        """Run once, and return a function that runs again without packing the weights.
-
-        It takes new dense tensors for the inputs, initials, outputs, finals and sums, in order.
-        """
-        layout, groups = self._layout, deal(self._layout, timeline, thread_count())
-        words, alive = self._describe(operands, timeline.packed)
-        packed = memory.borrow_workspace(self._packed_bytes + 1)
-        template = [*Header(0, packed.address, 0, 0, 1, *groups.words), *words]
-        moving = [(space, number) for space in _MOVING for number in range(len(operands[space]))]
-        slots = [
-            (len(Header._fields) + 3 * position, moving.index(buffer))
-            for position, buffer in enumerate(layout.arguments)
-            if buffer in moving
-        ]
-        keys_slot, packs_slot = map(Header._fields.index, ("keys", "packs"))
-        run, pack, workspace_bytes = self._run, self._pack, groups.tasks * self._task_bytes
-        workspaces: list[memory.Block] = []
-
-        def run_frozen(
-            tensors: Sequence[Tensor],
-            keys: Tensor | None,
-            _alive: Any = (alive, operands, packed, groups),
-        ) -> None:
-            try:
-                workspace = workspaces.pop()
-            except IndexError:
-                workspace = memory.borrow_workspace(workspace_bytes)
-            filled = template.copy()
-            filled[0] = workspace.address
-            for slot, index in slots:
-                filled[slot] = tensors[index].data_ptr()
-            if keys is not None:
-                filled[keys_slot] = keys.data_ptr()
-            run(pack(*filled))
-            workspaces.append(workspace)
-
-        any_keys = torch.zeros(timeline.steps, 2, dtype=torch.int32, device="cpu")
-        run_frozen([operands[space][number] for space, number in moving], any_keys)
-        template[packs_slot] = 0
-        return run_frozen
+        """Run once, and return a function that runs again without packing the weights."""
+        return _Frozen(self, timeline, operands).run
 
     def _describe(self, operands: Operands, packed: bool) -> tuple[list[int], list[Tensor]]:
         """Each argument's three words, and the copies that must live while they are in use."""
@@ -140,6 +98,44 @@ class Kernel:
                     alive.append(tensor := tensor.contiguous())
                 words += tensor.data_ptr(), *(tensor.stride() if space == "matrix" else (0, 0))
         return words, alive
+
+
+class _Frozen:
+    """A kernel's argument, ready but for the addresses of the MOVING operands."""
+
+    def __init__(self, kernel: Kernel, timeline: Timeline, operands: Operands) -> None:
+        groups = deal(kernel._layout, timeline, thread_count())
+        words, copies = kernel._describe(operands, timeline.packed)
+        packed = memory.borrow_workspace(kernel._packed_bytes + 1)
+        self._alive = groups, operands, copies, packed  # all that the words point into
+        self._words = [*Header(0, packed.address, 0, 0, 1, *groups.words), *words]
+        moving = [(space, number) for space in MOVING for number in range(len(operands[space]))]
+        self._slots = [
+            (len(Header._fields) + 3 * position, moving.index(buffer))
+            for position, buffer in enumerate(kernel._layout.arguments)
+            if buffer in moving
+        ]
+        self._run, self._pack = kernel._run, kernel._pack
+        self._workspace_bytes = groups.tasks * kernel._task_bytes
+        self._idle: list[memory.Block] = []
+
+        any_keys = torch.zeros(timeline.steps, 2, dtype=torch.int32, device="cpu")
+        self.run([operands[space][number] for space, number in moving], any_keys)
+        self._words[_PACKS] = 0
+
+    def run(self, tensors: Sequence[Tensor], keys: Tensor | None) -> None:
+        try:
+            workspace = self._idle.pop()
+        except IndexError:
+            workspace = memory.borrow_workspace(self._workspace_bytes)
+        words = self._words.copy()
+        words[_WORKSPACE] = workspace.address
+        for slot, index in self._slots:
+            words[slot] = tensors[index].data_ptr()
+        if keys is not None:
+            words[_KEYS] = keys.data_ptr()
+        self._run(self._pack(*words))
+        self._idle.append(workspace)
 
 
 def _address(tensor: Tensor | None) -> int:
