@@ -10,6 +10,7 @@ from torch import Tensor
 from recurra.engine import tree
 from recurra.engine.call import PLAIN_TYPES, Tensors, Timeline
 from recurra.engine.errors import CompileError, FallbackWarning
+from recurra.engine.interception import outside_compiler
 from recurra.engine.program import Program
 from recurra.engine.reference import is_transformed, run_reference
 
@@ -38,10 +39,7 @@ class _Scan(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *seeds: Tensor | None) -> tuple[Tensor | None, ...]:
-        differentiate = _differentiate
-        if torch.compiler.is_dynamo_compiling():
-            differentiate = torch.compiler.disable(differentiate)
-        return None, None, None, *differentiate(ctx, seeds)
+        return None, None, None, *outside_compiler(_differentiate)(ctx, seeds)
 
 
 def _differentiate(ctx: Any, seeds: Sequence[Tensor | None]) -> list[Tensor | None]:

@@ -1,8 +1,12 @@
-"""Watching the operations that PyTorch runs."""
+"""Watching the operations that PyTorch runs, and keeping torch.compile from watching ours."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
+import torch
 from torch.utils._python_dispatch import TorchDispatchMode
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class DispatchMode(TorchDispatchMode):
@@ -11,6 +15,14 @@ class DispatchMode(TorchDispatchMode):
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False
+
+
+def outside_compiler(function: Function) -> Function:
+    """`function`, hidden from torch.compile, which would unroll time.
+
+    Use it at the call: as a decorator, `disable` would import the compiler for every user.
+    """
+    return torch.compiler.disable(function) if torch.compiler.is_dynamo_compiling() else function
 
 
 def bind_arguments(op: Any, args: Any, kwargs: Any) -> dict[str, Any]:

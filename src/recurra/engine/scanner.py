@@ -15,6 +15,7 @@ from recurra.engine.autograd import run_program
 from recurra.engine.call import PLAIN_TYPES, Call, Tensors
 from recurra.engine.errors import CompileError, FallbackWarning
 from recurra.engine.frozen import Advance, freeze_program, freeze_reference
+from recurra.engine.interception import outside_compiler
 from recurra.engine.program import Program
 from recurra.engine.reference import is_transformed, run_reference
 from recurra.engine.tracing.probe import record_step
@@ -72,10 +73,7 @@ class Scanner:
 
     def __call__(self, call: Call, backend: Backend) -> tuple[Tree, Tree]:
         """Return (outputs, final state); outputs are laid out like the inputs."""
-        scan = self._scan
-        if torch.compiler.is_dynamo_compiling():
-            scan = torch.compiler.disable(scan)  # tracing would unroll time
-        return scan(call, backend)
+        return outside_compiler(self._scan)(call, backend)
 
     def _scan(self, call: Call, backend: Backend) -> tuple[Tree, Tree]:
         steps, batch_size, lengths = call.timeline[:3]

@@ -3,9 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor, nn
 
+from recurra.engine.interception import outside_compiler
 from recurra.engine.tree import Tree
 from recurra.layers.stream import Stream
 
@@ -39,10 +39,7 @@ class Layer(nn.Module, ABC):
                 initial state before that step.
             context: (batch, ...) data that both methods of the cell get as a last argument.
         """
-        run = self._run
-        if torch.compiler.is_dynamo_compiling():
-            run = torch.compiler.disable(run)  # tracing would unroll time
-        return run(x, state, lengths, resets, context, None)
+        return outside_compiler(self._run)(x, state, lengths, resets, context, None)
 
     def record(
         self,
@@ -58,11 +55,8 @@ class Layer(nn.Module, ABC):
         `traces` maps each name that the cell passed to `expose` to its values at every step, laid
         out like the outputs and differentiable.
         """
-        run = self._run
-        if torch.compiler.is_dynamo_compiling():
-            run = torch.compiler.disable(run)
         traces: Traces = {}
-        outputs, state = run(x, state, lengths, resets, context, traces)
+        outputs, state = outside_compiler(self._run)(x, state, lengths, resets, context, traces)
         return outputs, state, traces
 
     @abstractmethod

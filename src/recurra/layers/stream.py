@@ -9,6 +9,7 @@ from torch import nn
 
 from recurra.engine import Call, Scanner, Timeline, tree
 from recurra.engine.frozen import Advance
+from recurra.engine.interception import outside_compiler
 from recurra.engine.tree import Tree
 from recurra.layers import arguments, precision
 from recurra.layers.copying import frozen_copy
@@ -43,7 +44,7 @@ class CellStream(Stream):
     def __call__(self, x: Tree, state: Tree = None) -> tuple[Tree, Tree]:
         if state is None:
             state = self._start(x)
-        return self._latest(x, state) or self._switch(x, state)
+        return self._latest(x, state) or outside_compiler(self._switch)(x, state)
 
     step = __call__
 
@@ -56,8 +57,6 @@ class CellStream(Stream):
 
     def _switch(self, x: Tree, state: Tree) -> tuple[Tree, Tree]:
         """Whatever the latest frozen function does not take, so that it need check nothing else."""
-        if torch.compiler.is_dynamo_compiling():
-            return torch.compiler.disable(self._switch)(x, state)
         batch_size = self._batch_size(x)
         if device := precision.autocast_device(x):
             with torch.autocast(device, enabled=False):
