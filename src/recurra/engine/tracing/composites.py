@@ -11,17 +11,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._decomp import decomposition_table, decompositions
+from torch._decomp import decomposition_table
 from torch.nn import functional
 
 from recurra.engine.interception import bind_arguments
-from recurra.engine.tracing import matrices
+from recurra.engine.tracing import indexing
+from recurra.engine.tracing.indexing import positions_along
 
 aten = torch.ops.aten
-COMPOSITES: dict[str, Callable[..., Any]] = {}
+COMPOSITES = dict(indexing.COMPOSITES)
 _MOST_HEADS = 32
 _LONGEST_CUMULATIVE_SUM = 256  # the work grows with its square
-_MOST_COMPARISONS = 4096  # of indices with positions, in one choice along an axis
 
 
 def decompose(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -52,11 +52,6 @@ def _axes(x: Tensor, dim: int | Sequence[int] | None) -> list[int]:
     return [dim] if isinstance(dim, int) else list(dim or range(x.ndim))
 
 
-def _positions(x: Tensor, dim: int) -> Tensor:
-    """0, 1, 2, ... along `dim`, shaped to broadcast against `x`."""
-    return torch.arange(x.shape[dim], device=x.device).view(-1, *[1] * (x.ndim - 1 - dim % x.ndim))
-
-
 def _added(product: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def add_product(bias: Tensor, a: Tensor, b: Tensor, beta: float, alpha: float) -> Tensor:
         result = product(a, b) * alpha
@@ -76,7 +71,7 @@ def _extreme(reduce: Callable[..., Tensor]) -> Callable[..., Any]:
         if not isinstance(dim, int):
             return NotImplemented
         best = reduce(x, dim, True)
-        where = torch.where((x == best) | x.isnan(), _positions(x, dim), x.shape[dim])
+        where = torch.where((x == best) | x.isnan(), positions_along(x, dim), x.shape[dim])
         return best if keepdim else best.squeeze(dim), where.amin(dim, keepdim)
 
     return with_position
@@ -205,7 +200,7 @@ def _diagonal_scatter(base: Tensor, source: Tensor, offset: int, *axes: int) -> 
     base = base.movedim(axes, (-2, -1))
     before = max(-offset, 0)
     by_row = functional.pad(source, (before, base.shape[-2] - source.shape[-1] - before))
-    on_diagonal = _positions(base, -2) + offset == _positions(base, -1)
+    on_diagonal = positions_along(base, -2) + offset == positions_along(base, -1)
     return torch.where(on_diagonal, by_row[..., None], base).movedim((-2, -1), axes).contiguous()
 
 
@@ -301,7 +296,7 @@ def _slice_scatter(
     if step > 1:  # repeat each element over its gap, and keep the old values there
         dim %= base.ndim
         spread = torch.stack([source] * step, dim + 1).flatten(dim, dim + 1)
-        on_step = _positions(region, dim) % step == 0
+        on_step = positions_along(region, dim) % step == 0
         source = torch.where(on_step, spread.narrow(dim, 0, region.shape[dim]), region)
     region.copy_(source)
     return result
@@ -338,152 +333,3 @@ def _constant_pad_nd(x: Tensor, pads: list[int], value: float) -> Tensor:
         ]
         x = torch.cat([sides[0], kept, sides[1]], dim)
     return x
-
-
-@_composite
-def _scatter(x: Tensor, dim: int, index: Tensor, source: Any, *reduce: Any) -> Any:
-    """One position a row, as in the gradient of `max` or a one-hot choice."""
-    others = [*x.shape[: dim % x.ndim], 1, *x.shape[dim % x.ndim + 1 :]]
-    if reduce or list(index.shape) != others or list(getattr(source, "shape", others)) != others:
-        return NotImplemented
-    return torch.where(_checked(index, x.shape[dim]) == _positions(x, dim), source, x).to(x.dtype)
-
-
-@_composite
-def _gather(x: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> Any:
-    if not _is_small_choice(x, dim, index) or _beside(x, dim) != _beside(index, dim):
-        return NotImplemented
-    return _picked(x, dim, _hits(index.movedim(dim, -1), x.shape[dim]))
-
-
-@_composite
-def _scatter_add(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Any:
-    fits = _is_small_choice(x, dim, index) and _beside(x, dim) == _beside(index, dim)
-    if not fits or source.shape != index.shape:
-        return NotImplemented
-    return x + _picked(source, dim, _hits(index.movedim(dim, -1), x.shape[dim]).mT)
-
-
-@_composite
-def _index_select(x: Tensor, dim: int, index: Tensor) -> Any:
-    if index.ndim != 1 or not 0 < len(index) * x.shape[dim] <= _MOST_COMPARISONS:
-        return NotImplemented
-    return _picked(x, dim, _hits(index, x.shape[dim]))
-
-
-@_composite
-def _index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: float = 1) -> Any:
-    if index.ndim != 1 or not 0 < len(index) * x.shape[dim] <= _MOST_COMPARISONS:
-        return NotImplemented
-    return x + alpha * _picked(source, dim, _hits(index, x.shape[dim]).mT)
-
-
-def _is_small_choice(x: Tensor, dim: int, index: Tensor) -> bool:
-    return x.ndim == index.ndim and 0 < x.shape[dim] * index.shape[dim] <= _MOST_COMPARISONS
-
-
-def _beside(x: Tensor, dim: int) -> list[int]:
-    return [size for axis, size in enumerate(x.shape) if axis != dim % x.ndim]
-
-
-def _hits(index: Tensor, count: int) -> Tensor:
-    """(..., indices, count): whether each index names each position."""
-    return _checked(index, count)[..., None] == torch.arange(count, device=index.device)
-
-
-def _picked(x: Tensor, dim: int, hits: Tensor) -> Tensor:
-    """For each row of `hits`, the sum of the elements along `dim` that it marks."""
-    terms = torch.where(hits, x.movedim(dim, -1)[..., None, :], 0)
-    return terms.sum(-1).movedim(-1, dim).to(x.dtype).contiguous()
-
-
-def _listed_columns(x: Tensor, indices: list[Tensor | None]) -> Tensor | None:
-    """The hits of `x[:, [2, 0]]`: one short list of positions, on any axis but the first."""
-    *skipped, index = indices
-    if not skipped or any(each is not None for each in skipped) or index is None:
-        return None
-    count = x.shape[len(skipped)]
-    is_list = index.ndim == 1 and index.dtype in (torch.int32, torch.int64)
-    if not is_list or not 0 < len(index) * count <= _MOST_COMPARISONS:
-        return None
-    return _hits(_from_start(index, count), count)
-
-
-@_composite
-def _index(table: Tensor, indices: list[Tensor | None]) -> Any:
-    if (hits := _listed_columns(table, indices)) is not None:
-        return _picked(table, len(indices) - 1, hits)
-    if table.ndim != 2 or len(indices) != 1 or indices[0] is None or indices[0].dtype == torch.bool:
-        return NotImplemented
-    return functional.embedding(_from_start(indices[0], len(table)), table)
-
-
-@_composite
-def _index_put(x: Tensor, indices: list[Any], values: Tensor, accumulate: bool) -> Any:
-    """`x[:, [2, 0]] = values`, `x[mask] = number`, or the gradient of `table[tokens]`."""
-    if (hits := _listed_columns(x, indices)) is not None:
-        dim = len(indices) - 1
-        values = values.expand(*x.shape[:dim], len(hits), *x.shape[dim + 1 :])
-        if accumulate:
-            return x + _picked(values, dim, hits.mT)
-        last = hits & (hits.cumsum(0) == hits.sum(0))
-        written = hits.any(0).view_as(_positions(x, dim))
-        return torch.where(written, _picked(values, dim, last.mT), x)
-    index, *others = indices
-    if others:
-        return NotImplemented
-    if index.dtype == torch.bool:
-        if accumulate or values.ndim:
-            return NotImplemented
-        return x.masked_fill(index[(..., *[None] * (x.ndim - index.ndim))], values)
-    if not accumulate or x.ndim != 2 or values.shape != (*index.shape, x.shape[1]):
-        return NotImplemented
-    return x + aten.embedding_dense_backward(values, _from_start(index, len(x)), len(x), -1, False)
-
-
-COMPOSITES["_index_put_impl"] = lambda *args: _index_put(*args[:4])
-
-
-def _from_start(index: Tensor, count: int) -> Tensor:
-    return torch.where(index < 0, index + count, index)
-
-
-def _checked(index: Tensor, count: int) -> Tensor:
-    """The same indices, by way of a lookup that notices any out of range."""
-    return functional.embedding(index, torch.arange(count, device=index.device)[:, None])[..., 0]
-
-
-def _one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
-    if num_classes < 0:
-        return functional.one_hot(tensor)
-    return _hits(tensor, num_classes).long()
-
-
-def _lstm_cell(
-    x: Tensor, state: Any, w_ih: Any, w_hh: Any, b_ih: Any = None, b_hh: Any = None
-) -> Any:
-    """A GPU would run a fused operation, with a gradient that has no decomposition."""
-    if x.is_cpu:
-        return torch.lstm_cell(x, state, w_ih, w_hh, b_ih, b_hh)
-    drive, (h, c) = functional.linear(x, w_ih, b_ih), state
-    return decompositions.lstm_cell(drive, h, c, w_hh, b_hh, None, 1)
-
-
-def _gru_cell(
-    x: Tensor, h: Tensor, w_ih: Any, w_hh: Any, b_ih: Any = None, b_hh: Any = None
-) -> Any:
-    if x.is_cpu:
-        return torch.gru_cell(x, h, w_ih, w_hh, b_ih, b_hh)
-    return decompositions.gru_cell_data(x, h, w_ih, b_ih, w_hh, b_hh)
-
-
-FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "lstm_cell": _lstm_cell,
-    "gru_cell": _gru_cell,
-    "one_hot": _one_hot,
-    "_sparse_mm": torch.mm,
-    "linalg_solve": matrices.solve,
-    **dict.fromkeys(["linalg_inv", "inverse"], matrices.inverse),
-    **dict.fromkeys(["linalg_det", "det"], matrices.determinant),
-}
-"""Torch functions that look at their arguments in C++, before any operation is dispatched."""

@@ -12,8 +12,9 @@ from recurra.engine import tree
 from recurra.engine.call import Call, Tensors
 from recurra.engine.errors import CompileError
 from recurra.engine.noise import CounterNoise
-from recurra.engine.tracing.recorder import Recorder, Transcript, Value, sparse_stand_in
+from recurra.engine.tracing.recorder import Recorder, Value, sparse_stand_in
 from recurra.engine.tracing.snapshot import Snapshot
+from recurra.engine.tracing.transcript import Transcript
 
 
 @dataclass
