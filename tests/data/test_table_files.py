@@ -109,6 +109,9 @@ def test_parquet_keeps_its_types_and_index(tmp_path):
     ("content", "expected"),
     [
         ("hello, you\t1\nwell, no\t0\n", {"1": ["hello, you", "well, no"], "2": ["1", "0"]}),
+        ("Lee,Al\tUK\nRoy,Jo\tFR\n", {"1": ["Lee,Al", "Roy,Jo"], "2": ["UK", "FR"]}),
+        ("Sales by month\nsales\n3\n4\n5\n", {"sales": ["3", "4", "5"]}),
+        ("Said,Mood\n" + "it is so,up\n" * 20, {"Said": ["it is so"] * 20, "Mood": ["up"] * 20}),
         ('"Go\t1\nno\t0\nyes"\t1\n', {"1": ['"Go', "no", 'yes"'], "2": ["1", "0", "1"]}),
         ('"Hi."\tSalut.\n"A" b.\tc\n', {"1": ['"Hi."', '"A" b.'], "2": ["Salut.", "c"]}),
         ("a\x85b\t1\nc\u2028d\t0\n", {"1": ["a\x85b", "c\u2028d"], "2": ["1", "0"]}),

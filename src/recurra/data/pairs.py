@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from recurra.data import images
+from recurra.data import images, tables
 from recurra.data.coco import read_coco
 from recurra.data.labelled import Dataset, Layout, read_examples
 from recurra.data.labelled.arrays import as_list
@@ -21,7 +21,6 @@ from recurra.errors import RecurraError
 # In characters. Attention takes time and memory in proportion to the product of two lengths.
 LONGEST_TEXT = 2000
 
-_TABLE_SUFFIXES = ".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".pq"
 _TEXT, _IMAGE = Layout(numeric=False, kind="text"), Layout(numeric=False, kind="image")
 
 
@@ -142,7 +141,7 @@ def _by_picture(data: Dataset) -> Dataset:
 
 def _bare_lines(source: Any, columns: Columns) -> Dataset | None:
     """A plain file with no tabs and no header is a sentence a line, whatever commas it holds."""
-    if not _is_path(source) or Path(source).suffix.lower() in _TABLE_SUFFIXES:
+    if not _is_path(source) or Path(source).suffix.lower() in tables.SUFFIXES:
         return None
     name, text = os.fspath(source), read_text(source)
     # Blank lines stay, so that each answer stands on its sentence's line.
@@ -175,19 +174,19 @@ def _is_path(source: Any) -> bool:
 
 
 def _free_columns(table: Table) -> list[str]:
-    identifier = table.find(None, ["id"], "")
+    identifier = table.first_of("id")
     return [name for name in table.columns if name != identifier]
 
 
 def _ids(table: Table) -> list[str] | None:
-    column = table.find(None, ["id"], "")
+    column = table.first_of("id")
     return None if column is None else table.texts(column)
 
 
 def _named(table: Table, columns: Columns, role: _Role) -> str | None:
     """A later table need not have the column that the user named for training."""
     if columns.trained:
-        return table.find(None, [columns.trained[role.side], *role.usual], role.flag)
+        return table.first_of(columns.trained[role.side], *role.usual)
     return table.find(columns.given[role.side], role.usual, role.flag)
 
 

@@ -84,7 +84,7 @@ def _listed(table: Table, columns: Columns) -> tuple[list[Recording], str]:
     if column is None:
         fitting = [each for each in table.columns if table.kind(each) == "path"]
         column = table.only(fitting, "sound files", "Name it with --audio")
-    ids = table.texts(table.find(None, ["id"], "") or column)
+    ids = table.texts(table.first_of("id") or column)
     rows = enumerate(table.paths(column))
     return [Recording(path, table.where(row), ids[row]) for row, path in rows], column
 
@@ -92,7 +92,7 @@ def _listed(table: Table, columns: Columns) -> tuple[list[Recording], str]:
 def _text_column(table: Table, paths: str, given: str | None) -> str:
     if column := table.find(given, TEXT_COLUMNS, "--text"):
         return column
-    others = [each for each in table.columns if each not in (paths, table.find(None, ["id"], ""))]
+    others = [each for each in table.columns if each not in (paths, table.first_of("id"))]
     if table.has_header or len(others) > 1:
         # A speaker or a duration must not be taken for what is said.
         others = [each for each in others if table.kind(each) == "text"]

@@ -13,9 +13,11 @@ from recurra.data.values import Column, spell
 from recurra.errors import RecurraError
 from recurra.extras import require
 
+JSON_SUFFIXES = ".json", ".jsonl", ".ndjson"
+
 
 def is_json(text: str, name: str) -> bool:
-    named = name.lower().endswith((".json", ".jsonl", ".ndjson"))
+    named = name.lower().endswith(JSON_SUFFIXES)
     return named or re.match(r'\s*(\[\s*)?\{\s*"', text) is not None
 
 

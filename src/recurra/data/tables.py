@@ -7,7 +7,7 @@ from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from copy import copy
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, NoReturn, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from recurra.data.dates import Times, clock_seconds, is_date
 from recurra.data.delimited import read_delimited
 from recurra.data.numbers import decimal_mark, is_number, parse_numbers, readings
-from recurra.data.records import is_json, read_json, read_objects, read_parquet
+from recurra.data.records import JSON_SUFFIXES, is_json, read_json, read_objects, read_parquet
 from recurra.data.table_format import TableFormat
 from recurra.data.text import read_text
 from recurra.data.time_columns import is_numbered_time, read_times
@@ -30,10 +30,23 @@ from recurra.data.values import (
 )
 from recurra.errors import RecurraError
 
-__all__ = ["Kind", "Table", "TableFormat", "is_in_memory", "is_table", "read_table"]
+__all__ = ["Kind", "Table", "TableFormat", "is_in_memory", "is_table", "listed", "read_table"]
 
 Kind = Literal["number", "time", "category", "text", "path"]
 _DETECT = TableFormat()
+_MOST_LISTED = 40
+
+
+def _refuse_workbook(path: Path) -> NoReturn:
+    raise RecurraError(f"{path} is a workbook. Save its sheet as CSV.")
+
+
+READERS: dict[str, Callable[[Path], dict[str, Column]]] = {
+    **dict.fromkeys([".parquet", ".pq"], read_parquet),
+    **dict.fromkeys([".xlsx", ".xls", ".ods"], _refuse_workbook),
+}
+"""From a file to its columns, by suffix. Any other file is text: JSON, or CSV and its kin."""
+SUFFIXES = frozenset({".csv", ".tsv", *JSON_SUFFIXES, *READERS})
 
 
 def is_in_memory(source: Any) -> bool:
@@ -54,11 +67,8 @@ def read_table(source: Any, format: TableFormat = _DETECT) -> "Table":
     if not isinstance(source, str | os.PathLike):
         return Table("The data", read_objects(source, "The data"), format)
     name, path = os.fspath(source), Path(source)
-    suffix = path.suffix.lower()
-    if suffix in (".parquet", ".pq"):
-        return Table(name, read_parquet(path), format, folder=path.parent)
-    if suffix in (".xlsx", ".xls", ".ods"):
-        raise RecurraError(f"{name} is a workbook. Save its sheet as CSV.")
+    if read := READERS.get(path.suffix.lower()):
+        return Table(name, read(path), format, folder=path.parent)
     text = _unfenced(plain_spaces(read_text(source)))
     if is_json(text, name):
         named, lines = read_json(text, name)
@@ -113,27 +123,37 @@ class Table:
         """The place of a row, for messages: "file, line N"."""
         return self._place(self._rows[row])
 
-    def find(self, given: str | None, usual_names: Iterable[str], flag: str) -> str | None:
-        """The column that the user named with `flag`, or else the first usual name that is here."""
-        for wanted in usual_names if given is None else [given]:
+    def first_of(self, *names: str | None) -> str | None:
+        """The column of the first of these names that is here, in any case or spacing."""
+        for wanted in names:
             if wanted in self.columns:
                 return wanted
-            if alike := [name for name in self.columns if _plain(name) == _plain(wanted)]:
-                return alike[0]
-        if given is None:
-            return None
-        listed = ", ".join(map(repr, self.columns[:40])) + ", ..." * (len(self.columns) > 40)
+            if wanted is not None:
+                for name in self.columns:
+                    if _plain(name) == _plain(wanted):
+                        return name
+        return None
+
+    def require(self, name: str, why: str) -> str:
+        """The column of that name. `why` is the flag that gave it, or another reason."""
+        if (found := self.first_of(name)) is not None:
+            return found
         hint = "" if self.has_header else " If its first row names them, give --header."
         raise RecurraError(
-            f"{self.name} has no column {given!r} ({flag}). Its columns are {listed}.{hint}"
+            f"{self.name} has no column {name!r} ({why}). "
+            f"Its columns are {listed(self.columns)}.{hint}"
         )
+
+    def find(self, given: str | None, usual_names: Iterable[str], flag: str) -> str | None:
+        """The column that the user named with `flag`, or else the first usual name that is here."""
+        return self.first_of(*usual_names) if given is None else self.require(given, flag)
 
     def only(self, candidates: Sequence[str], content: str, cure: str) -> str:
         """The one column that could hold `content`."""
         if len(candidates) != 1:
             raise RecurraError(
                 f"{self.name}: cannot tell which column holds the {content}. {cure}. "
-                f"The columns are {', '.join(map(repr, self.columns[:40]))}."
+                f"The columns are {listed(self.columns)}."
             )
         return candidates[0]
 
@@ -235,6 +255,11 @@ class Table:
     def _decimal_marks(self) -> set[str]:
         tops = [cells[:1000] for cells in self._cells.values() if cells.dtype == object]
         return {mark for cells in tops if (mark := decimal_mark(cells))}
+
+
+def listed(names: Sequence[str]) -> str:
+    """Columns, for a message."""
+    return ", ".join(map(repr, names[:_MOST_LISTED])) + ", ..." * (len(names) > _MOST_LISTED)
 
 
 def _unfenced(text: str) -> str:

@@ -176,7 +176,7 @@ class Forecaster(Model[ForecastOptions]):
         table_format, known = self.options.table_format(), [each.name for each in self.known]
         table = None if future is None else read_series_table(future, table_format)
         elsewhere = [] if self.future is None else list(self.future.columns)
-        elsewhere += [name for name in known if table and table.find(None, [name], "")]
+        elsewhere += [name for name in known if table and table.first_of(name)]
         past = read_series_table(data, table_format, self.format.columns.targets)
         rows = self.format.read(past, elsewhere)
         given = None if table is None else self.format.read_future(table, known, rows)

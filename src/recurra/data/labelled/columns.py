@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from recurra.data.labelled.dataset import TEXT_KINDS, Layout
-from recurra.data.tables import Table
+from recurra.data.tables import Table, listed
 from recurra.errors import RecurraError
 
 LABELS = "label", "target", "class", "y", "labels", "sentiment", "outcome"
@@ -32,8 +32,8 @@ def find_columns(table: Table, given: Layout) -> Layout:
     def named(name: str | None, flag: str) -> str | None:
         return table.find(name, (), flag)
 
-    ignored = {named(name, "--ignore") for name in given.ignored}
-    categories = [str(named(name, "--categories")) for name in given.categories or ()]
+    ignored = {table.require(name, "--ignore") for name in given.ignored}
+    categories = [table.require(name, "--categories") for name in given.categories or ()]
     target, content = named(given.target, "--target"), named(given.content, "--text")
     identifier, time = named(given.id, "--id"), named(given.time, "--time")
     free = [name for name in table.columns if name not in ignored]
@@ -97,8 +97,8 @@ def match_columns(table: Table, saved: Layout, *, labelled: bool) -> Layout:
             target=_usual(table, [saved.target, *usual], free),
             id=_usual(table, [saved.id], free),
             time=_usual(table, [saved.time], free),
-            numbers=[str(table.find(name, (), "")) for name in saved.numbers],
-            categories=[str(table.find(name, (), "")) for name in saved.categories],
+            numbers=[table.require(name, "an input") for name in saved.numbers],
+            categories=[table.require(name, "an input") for name in saved.categories],
         )
 
     free = list(table.columns)
@@ -124,14 +124,14 @@ def codes(values: Iterable[str]) -> np.ndarray:
 
 
 def _usual(table: Table, names: Iterable[str | None], among: Sequence[str]) -> str | None:
-    found = (table.find(None, [name], "") for name in names if name is not None)
+    found = (table.first_of(name) for name in names)
     return next((name for name in found if name in among), None)
 
 
 def _target_names(table: Table, layout: Layout) -> list[str]:
     """Beside a z, y is an axis."""
     names = VALUES if layout.numeric else LABELS
-    return [name for name in names if name != "y" or table.find(None, ["z"], "") is None]
+    return [name for name in names if name != "y" or table.first_of("z") is None]
 
 
 def _row_name(table: Table, free: list[str]) -> str | None:
@@ -149,10 +149,6 @@ def _kind(table: Table, name: str) -> str:
     return "number" if years else kind
 
 
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(map(repr, names[:20])) + ", ..." * (len(names) > 20)
-
-
 def _content(table: Table, given: Layout, free: list[str], *, labelled: bool) -> str | None:
     """The column of texts or of paths, if that is what the table is about."""
     free = [name for name in free if not _ID.fullmatch(name)]
@@ -164,7 +160,7 @@ def _content(table: Table, given: Layout, free: list[str], *, labelled: bool) ->
     if text and (given.kind in TEXT_KINDS or not paths):
         return text
     if len(paths) > 1:
-        raise RecurraError(f"{table.name} has files in {_listed(paths)}. Choose one with --text.")
+        raise RecurraError(f"{table.name} has files in {listed(paths)}. Choose one with --text.")
     if paths:
         return paths[0]
     if given.kind in TEXT_KINDS and len(free) == 1:
@@ -177,7 +173,7 @@ def _content(table: Table, given: Layout, free: list[str], *, labelled: bool) ->
     prose = [name for name in texts if alone or " " in "".join(table.texts(name)[:100])]
     if prose and given.id is None:
         raise RecurraError(
-            f"{table.name} has text in {_listed(prose)}. Choose the one to learn from with "
+            f"{table.name} has text in {listed(prose)}. Choose the one to learn from with "
             "--text, or give --input series to learn from the numbers and categories."
         )
     return None
@@ -191,7 +187,7 @@ def _only_target(table: Table, given: Layout, free: list[str], content: str | No
         return candidates[0]
     raise RecurraError(
         f"Cannot tell which column of {table.name} to predict. Give --target, as one of "
-        f"{_listed(table.columns)}."
+        f"{listed(table.columns)}."
     )
 
 
@@ -234,7 +230,7 @@ def _identifier(table: Table, free: list[str], target: str, time: str | None) ->
     if fitting:
         raise RecurraError(
             f"Cannot tell what makes one example in {table.name}. Give --id, as one of "
-            f"{_listed(fitting)}; or if each row is an example, --ignore those columns."
+            f"{listed(fitting)}; or if each row is an example, --ignore those columns."
         )
     return _row_name(table, single)
 

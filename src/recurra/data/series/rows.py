@@ -76,9 +76,9 @@ class SeriesFormat:
         wanted = [*columns.targets, *columns.covariates]
         for name in wanted:
             if name not in optional:
-                table.find(name, (), "the model reads it")
+                table.require(name, "the model reads it")
         keys = _keys(table, columns.ids)
-        time = columns.time and table.find(columns.time, (), "the model's time")
+        time = columns.time and table.require(columns.time, "the model's time")
         steps, offsets = self._steps(table, time, keys)
         if time:
             self._check_spellings(table, keys, steps)
@@ -94,14 +94,14 @@ class SeriesFormat:
     def read_future(self, table: Table, known: list[str], data: Rows) -> pd.DataFrame:
         """Covariates that are known ahead. Rows with no time follow the end of their series."""
         columns = self.columns
-        if not any(table.find(None, [name], "") for name in known):
+        if not any(table.first_of(name) for name in known):
             raise RecurraError(
                 f"{table.name} has no column that is known ahead"
                 + (f": the model reads {', '.join(map(repr, known))}." if known else ".")
             )
-        shared = not any(table.find(None, [name], "") for name in columns.ids)
+        shared = not any(table.first_of(name) for name in columns.ids)
         keys = _keys(table, [] if shared else columns.ids)
-        time = columns.time and table.find(None, [columns.time], "")
+        time = columns.time and table.first_of(columns.time)
         if columns.time and not time:
             time = next((name for name in table.columns if table.kind(name) == "time"), None)
         if time and self.clock.dated:
@@ -168,7 +168,7 @@ class SeriesFormat:
     ) -> pd.DataFrame:
         cells = {}
         for name in wanted:
-            if (found := table.find(None, [name], "")) is None:
+            if (found := table.first_of(name)) is None:
                 continue
             if name in self.columns.categories:
                 cells[name] = pd.Series([text or None for text in table.texts(found)], dtype=object)
@@ -218,7 +218,7 @@ def last_steps(frame: pd.DataFrame, targets: list[str]) -> "pd.Series[int]":
 
 def _without_notes(table: Table, columns: Columns) -> Table:
     """A row with neither a time nor a target is a blank or a note."""
-    found = [table.find(None, [name], "") for name in (columns.time or "", *columns.targets)]
+    found = [table.first_of(name) for name in (columns.time or "", *columns.targets)]
     if columns.time is None or None in found:
         return table
     kept = np.array([bool(text) for text in table.texts(str(found[0]))])
@@ -243,7 +243,7 @@ def _numbers(table: Table, name: str) -> np.ndarray:
 
 
 def _keys(table: Table, ids: list[str]) -> np.ndarray:
-    parts = [table.texts(str(table.find(name, (), "--id"))) for name in ids]
+    parts = [table.texts(table.require(name, "--id")) for name in ids]
     for name, texts in zip(ids, parts, strict=True):
         if "" in texts:
             raise RecurraError(f"{table.where(texts.index(''))}: the id {name!r} is empty.")

@@ -105,7 +105,7 @@ def _read(
     format = SeriesFormat.find(table, columns, options.every, options.repeats)
     if coming is None:
         return format, format.read(table, []), known, None
-    listed = [name for name in columns.covariates if coming.find(None, [name], "")]
+    listed = [name for name in columns.covariates if coming.first_of(name)]
     rows = format.read(table, listed)
     future = format.read_future(coming, listed, rows)
     if all(name in rows.frame for name in listed):
