@@ -69,6 +69,8 @@ nav:
       - Resuming, and several machines: training.md
       - Saved models: saved-models.md
       - Export to ONNX: export.md
+      - GPUs: gpu.md
+      - Limits and faults: limits.md
   - The library:
       - Writing a cell: writing-a-cell.md
       - Layers: layers.md

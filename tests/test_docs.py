@@ -34,6 +34,7 @@ RESULTS = {
     "docs/cells.md": "not cell.connectivity.diagonal().any()",
     "docs/drop-ins.md": "output.shape == (100, 16, 128)",
     "docs/language-models.md": "probabilities.shape == (88,)",
+    "docs/gpu.md": "layer.cell.input.weight.grad.any()",
     "docs/layers.md": "report.path == 'compiled'",
     "docs/regress.md": "scores['mae'] < scores['baseline']['mae'] / 2",
     "docs/learning-rules.md": "prediction.shape == (4, 1)",
