@@ -1,4 +1,5 @@
 import csv
+import os
 
 import numpy as np
 import pytest
@@ -42,15 +43,15 @@ def test_arrays_are_written_whole(tmp_path):
     assert written(rows, tmp_path / "out.csv")[1] == ["-0.5", "", " ".join(map(str, range(2000)))]
 
 
-def test_a_failed_write_leaves_the_old_file(tmp_path):
-    class FullDisk:
-        def __str__(self):
-            raise OSError(28, "No space left on device")
+def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
+    def full_disk(descriptor):
+        raise OSError(28, "No space left on device")
 
+    monkeypatch.setattr(os, "fsync", full_disk)
     path = tmp_path / "out.csv"
     path.write_text("old")
     with pytest.raises(RecurraError, match=r"out.csv: No space left"):
-        write_csv([{"a": 1}, {"a": FullDisk()}], path)
+        write_csv([{"a": 1}, {"a": 2}], path)
     assert path.read_text() == "old"
     assert list(tmp_path.iterdir()) == [path]
 

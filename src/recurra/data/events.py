@@ -11,7 +11,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from recurra.errors import RecurraError
+from recurra.errors import RecurraError, file_errors
 
 SUFFIXES = frozenset({".bin"})
 
@@ -35,12 +35,10 @@ class Events(NamedTuple):
 
 def read_events(path: str | os.PathLike[str]) -> Events:
     """A file in N-MNIST's format: 8 bits of x, 8 of y, 1 of polarity and 23 of microseconds."""
-    try:
+    with file_errors("read", path):
         if os.path.getsize(path) > MOST_EVENTS * EVENT_BYTES:
             raise RecurraError(f"{path} has more than {MOST_EVENTS:,} events. Cut it up.")
         content = np.frombuffer(Path(path).read_bytes(), np.uint8)
-    except OSError as error:
-        raise RecurraError(f"Cannot read {path}: {error.strerror}.") from error
     if not len(content):
         raise RecurraError(f"{path} is empty: there are no events in it.")
     if len(content) % EVENT_BYTES:

@@ -1,6 +1,7 @@
 """Separate examples: setting some aside, and batching the rest with others as long."""
 
 from collections.abc import Sequence
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor
 from recurra.errors import RecurraError
 
 Indices = NDArray[np.intp]
+Example = TypeVar("Example")
 
 # In training, lengths are sorted within pools of this many batches, so batches differ by epoch.
 POOLED_BATCHES = 16
@@ -37,6 +39,14 @@ def set_aside(
     due = np.diff(np.arange(count + 1) * size // count) > 0
     aside = due & ~opens_group
     return np.sort(order[~aside]), np.sort(order[aside])
+
+
+def split_at_random(
+    examples: Sequence[Example], size: int, seed: int
+) -> tuple[list[Example], list[Example]]:
+    """`set_aside` for a plain list."""
+    kept, aside = set_aside(len(examples), size, seed)
+    return [examples[at] for at in kept], [examples[at] for at in aside]
 
 
 def batches_by_length(

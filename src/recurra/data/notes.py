@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recurra.data.text import read_text
-from recurra.errors import RecurraError
+from recurra.errors import RecurraError, file_errors
 from recurra.extras import require
 
 # The piano's keys, as MIDI note numbers from A0 up.
@@ -108,10 +108,8 @@ def write_midi(piece: Sequence[Sequence[int]], path: str | os.PathLike[str], tem
                 ticks = 0
         sounding, ticks = notes, ticks + file.ticks_per_beat
     track.append(mido.MetaMessage("end_of_track", time=ticks - file.ticks_per_beat))
-    try:
+    with file_errors("write", path):
         file.save(Path(path))
-    except OSError as error:
-        raise RecurraError(f"Cannot write {path}: {error.strerror}.") from error
 
 
 def _rolls(pieces: Any, where: str) -> list[Roll]:

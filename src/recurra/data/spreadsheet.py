@@ -1,16 +1,17 @@
 """Results as CSV that is safe to open in a spreadsheet."""
 
 import csv
+import io
 import math
 import os
 import re
-import tempfile
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from recurra.errors import RecurraError
+from recurra.errors import RecurraError, file_errors
+from recurra.saving import write_atomically
 
 _FORMULA = re.compile(r"[\t\r\n]|[\s\0]*[-=+@]")
 _NUMBER = re.compile(r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?", re.ASCII)
@@ -23,20 +24,17 @@ def write_csv(rows: Sequence[Mapping[str, Any]], path: str | os.PathLike[str]) -
     """
     flat = [dict(_flatten(row, "")) for row in rows]
     names = list(dict.fromkeys(name for row in flat for name in row))
+    text = io.StringIO(newline="")
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(map(_cell, names))
+    writer.writerows([_cell(row.get(name)) for name in names] for row in flat)
+
     target = Path(os.path.realpath(path))
-    try:
+    with file_errors("write", path):
         if target.exists() and not target.is_file():
             raise RecurraError(f"Cannot write {path}: it is not a plain file.")
-        with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-            draft = Path(folder, target.name)
-            # Without a byte-order mark, Excel takes the file for the system's old code page.
-            with draft.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
-                writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-                writer.writerow(map(_cell, names))
-                writer.writerows([_cell(row.get(name)) for name in names] for row in flat)
-            draft.replace(target)
-    except OSError as error:
-        raise RecurraError(f"Cannot write {path}: {error.strerror}.") from error
+        # Without a byte-order mark, Excel takes the file for the system's old code page.
+        write_atomically(target, text.getvalue().encode("utf-8-sig", "replace"), overwrite=True)
 
 
 def _flatten(row: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:

@@ -15,6 +15,7 @@ from recurra.explain.document import (
     number,
 )
 from recurra.explain.expressions import Symbol, Tokens
+from recurra.text_grid import grid
 
 WIDTH = 100
 NOTATION = "@ is the matrix product, * works element by element, and ^T transposes."
@@ -36,10 +37,7 @@ def _part(part: Part, digits: int) -> str:
         case Drawing(text):
             return text
         case Table():
-            rows = cells_of(part, digits)
-            first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-            lines = ([name.ljust(first), *map(str.rjust, row, widths)] for name, *row in rows)
-            return "\n".join("  ".join(line) for line in lines)
+            return "\n".join(grid(cells_of(part, digits), str.rjust))
         case Listing(symbols):
             blocks = [
                 _beside([[f"{_names(each.tokens)} = "], _numbers(each.tokens, digits), ["    "]])

@@ -8,7 +8,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from recurra.layers.arguments import valid_steps
+from recurra.models.dropout import Dropout
 from recurra.models.stacking import CellFactory, stack_cells
+
+BEAM, DRAWS = 256, 1024
 
 
 class ChordReadout(nn.Module):
@@ -46,7 +50,7 @@ class ChordReadout(nn.Module):
             chord[0, key] = 1
         return chord
 
-    def likeliest(self, features: Tensor, count: int, beam: int = 256) -> tuple[Tensor, Tensor]:
+    def likeliest(self, features: Tensor, count: int) -> tuple[Tensor, Tensor]:
         """Up to `count` chords for (1, features), by beam search, and their probabilities."""
         past, chords = self.past(features), features.new_zeros(1, self.keys)
         scores = features.new_zeros(1)
@@ -59,18 +63,18 @@ class ChordReadout(nn.Module):
             # A further key only lowers a score, so one below the last place is out.
             least = best_scores[-1] if len(best_scores) == count else -torch.inf
             longer = totals[:, :-1].flatten()
-            scores, places = longer.topk(min(max(beam, count), int((longer > least).sum())))
+            scores, places = longer.topk(min(max(BEAM, count), int((longer > least).sum())))
             chords = chords[places // self.keys].scatter(1, places[:, None] % self.keys, 1)
         return best_chords, best_scores.exp()
 
-    def key_probabilities(self, features: Tensor, draws: int = 1024) -> Tensor:
+    def key_probabilities(self, features: Tensor) -> Tensor:
         """How likely each key is to sound, (keys,), for (1, features).
 
-        The exact sum is over all chords. This averages each choice's probabilities along `draws`
+        The exact sum is over all chords. This averages each choice's probabilities along DRAWS
         spellings, drawn with a fixed seed.
         """
         random = torch.Generator(features.device).manual_seed(0)
-        past, chords = self.past(features), features.new_zeros(draws, self.keys)
+        past, chords = self.past(features), features.new_zeros(DRAWS, self.keys)
         totals = features.new_zeros(self.keys)
         while len(chords):
             probabilities = self._logits(past, chords).softmax(-1)
@@ -79,7 +83,7 @@ class ChordReadout(nn.Module):
             choices = (probabilities.cumsum(-1) <= uniform).sum(-1, keepdim=True)
             going = choices[:, 0] < self.keys
             chords = chords[going].scatter(1, choices[going], 1)
-        return (totals / draws).clamp(max=1)
+        return (totals / DRAWS).clamp(max=1)
 
     def _logits(self, past: Tensor, below: Tensor) -> Tensor:
         places = torch.arange(self.keys + 1, device=below.device, dtype=below.dtype)
@@ -103,7 +107,7 @@ class ChordNetwork(nn.Module):
     ) -> None:
         super().__init__()
         self.stack, features = stack_cells(cell, keys, units, layers, dropout)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
         self.readout = ChordReadout(features, keys, readout_size)
 
     def features(self, chords: Tensor, state: Any = None) -> tuple[Tensor, Any]:
@@ -119,7 +123,7 @@ class ChordNetwork(nn.Module):
         """The summed negative log-likelihood of every step. The first follows a silence."""
         inputs = functional.pad(chords[:-1], (0, 0, 0, 0, 1, 0))
         features, _ = self.stack(inputs, lengths=lengths)
-        valid = (torch.arange(len(chords))[:, None] < lengths).flatten().nonzero()[:, 0]
+        valid = valid_steps(lengths, len(chords), batch_first=False).flatten().nonzero()[:, 0]
         features, chords = (
             each.flatten(0, 1).index_select(0, valid.to(each.device)) for each in (features, chords)
         )

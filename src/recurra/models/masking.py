@@ -3,19 +3,19 @@
 import torch
 from torch import Tensor, nn
 
+STRETCH = 100
+
 
 class SpecAugment(nn.Module):
     """Zeroes parts of standardised (time, batch, bands) frames, anew for each row.
 
     A row loses two runs of up to `band_share` of its bands, and one run of up to `time_share` of
-    each stretch of at most `stretch` frames. In eval mode nothing changes.
+    each stretch of at most STRETCH frames. In eval mode nothing changes.
     """
 
-    def __init__(
-        self, band_share: float = 0.15, time_share: float = 0.15, stretch: int = 100
-    ) -> None:
+    def __init__(self, band_share: float = 0.15, time_share: float = 0.15) -> None:
         super().__init__()
-        self.band_share, self.time_share, self.stretch = band_share, time_share, stretch
+        self.band_share, self.time_share = band_share, time_share
 
     def forward(self, frames: Tensor, lengths: Tensor) -> Tensor:
         if not self.training:
@@ -25,11 +25,11 @@ class SpecAugment(nn.Module):
         place = torch.arange(bands, device=frames.device) / bands
         hidden_bands = _within(place, torch.rand(2, 2, rows, 1).to(place), self.band_share).any(0)
 
-        stretches = (lengths + self.stretch - 1) // self.stretch
+        stretches = (lengths + STRETCH - 1) // STRETCH
         place = (
             torch.arange(steps, device=frames.device)[:, None] * stretches / lengths.clamp(min=1)
         )
-        count = -(-steps // self.stretch)
+        count = -(-steps // STRETCH)
         stretch = place.long().clamp(max=count - 1).expand(2, -1, -1)
         draws = torch.rand(2, count, rows).to(place).gather(1, stretch)
         hidden_steps = _within(place.frac(), draws, self.time_share)

@@ -5,6 +5,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from recurra.layers.arguments import valid_steps
+from recurra.models.dropout import Dropout
 from recurra.models.masking import SpecAugment
 from recurra.models.stacking import CellFactory, stack_cells
 
@@ -47,7 +49,7 @@ class TranscriptionNetwork(nn.Module):
         self.stack, features = stack_cells(
             cell, units, units, layers, dropout, bidirectional=bidirectional
         )
-        self.readout = nn.Sequential(nn.Dropout(dropout), nn.Linear(features, symbols + 1))
+        self.readout = nn.Sequential(Dropout(dropout), nn.Linear(features, symbols + 1))
 
     def forward(self, frames: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """(time, batch, bands) to (steps, batch, symbols + 1), and each row's number of steps."""
@@ -55,7 +57,7 @@ class TranscriptionNetwork(nn.Module):
         if self.training:
             x = x + torch.empty_like(x[0, :, :1]).uniform_(-LEVEL_SHIFT, LEVEL_SHIFT)
         # A row's last window reaches into its padding, which must look the same in any batch.
-        padding = torch.arange(len(x))[:, None] >= lengths.cpu()
+        padding = ~valid_steps(lengths.cpu(), len(x), batch_first=False)
         x = self.masking(x, lengths).masked_fill(padding[..., None].to(x.device), 0)
         x = functional.pad(x.transpose(0, 1), (0, 0, self.stride, self.stride))
         windows = x.unfold(1, 2 * self.stride + 1, self.stride).permute(1, 0, 3, 2).flatten(2)

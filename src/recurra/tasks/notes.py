@@ -9,7 +9,13 @@ import torch
 from torch import Tensor
 
 from recurra.data import notes
-from recurra.data.examples import Indices, batches_by_length, before_end, pad, set_aside
+from recurra.data.examples import (
+    Indices,
+    batches_by_length,
+    before_end,
+    pad,
+    split_at_random,
+)
 from recurra.data.notes import KEYS, LOWEST_NOTE, Roll, to_notes, to_roll
 from recurra.errors import RecurraError
 from recurra.models.chords import ChordNetwork
@@ -62,8 +68,7 @@ class NoteModel(Model[LanguageOptions]):
             validation = splits.pieces["valid"]
         else:
             size = int(len(training) * defaults.VALIDATION_PIECES)
-            kept, aside = set_aside(len(training), size, options.seed)
-            training, validation = [training[at] for at in kept], [training[at] for at in aside]
+            training, validation = split_at_random(training, size, options.seed)
 
         excerpts = [
             roll[first : first + options.bptt]

@@ -11,7 +11,13 @@ from torch.nn import functional
 
 from recurra.data.batches import IGNORED
 from recurra.data.conll import Sentence, read_tagged, read_words
-from recurra.data.examples import Indices, batches_by_length, before_end, pad, set_aside
+from recurra.data.examples import (
+    Indices,
+    batches_by_length,
+    before_end,
+    pad,
+    split_at_random,
+)
 from recurra.errors import RecurraError
 from recurra.models.many_to_many import ManyToMany, WordEncoder
 from recurra.models.stacking import CellFactory
@@ -112,8 +118,7 @@ class Tagger(Model[TagOptions]):
             raise RecurraError("No tagged words are left for training. Lower --holdout.")
         if valid is None and len(training) >= defaults.LEAST_TO_VALIDATE:
             size = min(int(len(training) * defaults.VALIDATION_SHARE), defaults.VALIDATION_LIMIT)
-            kept, aside = set_aside(len(training), size, options.seed)
-            training, validation = [training[at] for at in kept], [training[at] for at in aside]
+            training, validation = split_at_random(training, size, options.seed)
 
         epochs = enough_epochs(
             defaults.EPOCHS, defaults.LEAST_UPDATES, len(training), options.batch_size

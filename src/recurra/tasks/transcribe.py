@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from recurra.data import audio
-from recurra.data.examples import Indices, before_end, pad, set_aside
+from recurra.data.examples import Indices, before_end, pad, split_at_random
 from recurra.data.recordings import Columns, Recording, read_recordings, read_transcribed
 from recurra.errors import RecurraError
 from recurra.extras import require
@@ -151,8 +151,7 @@ def _split(
         return recordings, read_transcribed(valid, _columns(options))
     least, most = defaults.VALIDATION_LIMITS
     size = min(round(defaults.VALIDATION_SHARE * len(recordings)), most)
-    kept, aside = set_aside(len(recordings), size if size >= least else 0, options.seed)
-    return [recordings[at] for at in kept], [recordings[at] for at in aside]
+    return split_at_random(recordings, size if size >= least else 0, options.seed)
 
 
 def _usual_rate(recordings: list[Recording]) -> int:

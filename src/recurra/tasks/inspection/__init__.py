@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from recurra.errors import RecurraError
+from recurra.errors import RecurraError, file_errors
 from recurra.extras import require
 from recurra.tasks.inspection.findings import examine
 from recurra.tasks.inspection.report import report
@@ -28,8 +28,6 @@ def inspect(model: AnyModel, data: Any, out: str | os.PathLike[str]) -> Path:
     layers = [examine(sample) for sample in sample_layers(model, data)]
     source = Path(data).name if isinstance(data, str | os.PathLike) else "the given data"
     page = report(model, source or str(data), layers)
-    try:
+    with file_errors("write", path):
         path.write_text(page, encoding="utf-8", errors="replace")
-    except OSError as error:
-        raise RecurraError(f"Cannot write {path}: {error.strerror}.") from error
     return path
