@@ -7,6 +7,7 @@ any other, stays differentiable, and leaves the layer as it was.
 import copy
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Unpack
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -14,7 +15,7 @@ from torch import Tensor, nn
 
 from recurra.analysis.dynamics import CallOptions, require_layer
 from recurra.analysis.runs import named_layers
-from recurra.engine import tree
+from recurra.engine import Scanner, tree
 from recurra.engine.tree import Tree
 from recurra.layers import Recurrent, arguments
 from recurra.layers.dropout import MaskAtProducts
@@ -144,6 +145,10 @@ class _Unheard(MaskAtProducts):
         return result
 
 
+# A sweep over units or times then traces the step once.
+_traced: WeakKeyDictionary[nn.Module, dict[Any, tuple[_Wrapper, Scanner]]] = WeakKeyDictionary()
+
+
 def _intervene(
     layer: Layer,
     x: Tree,
@@ -159,14 +164,17 @@ def _intervene(
         wanted = "left out for a single cell" if "" in parts else f"one of {list(parts)}"
         raise ValueError(f"part must be {wanted}, got {part!r}")
     target = parts[name]
+    kept, key = _traced.setdefault(target, {}), (wrapper, change.variable)
+    if key not in kept or kept[key][0].cell is not target.cell:
+        kept[key] = wrapper(target.cell, 0), Scanner()
     stand_in = Recurrent(
-        wrapper(target.cell, 0),
+        kept[key][0],
         batch_first=target.batch_first,
         reverse=target.reverse,
         backend=target.backend,
         recurrent_dropout=target.recurrent_dropout,
     )
-    stand_in.training = target.training
+    stand_in.training, stand_in._scanner = target.training, kept[key][1]
 
     def supply(_: nn.Module, given: tuple[Any, ...], named: dict[str, Any]) -> Any:
         (x, state), context = given, named.get("context") if target.takes_context else None

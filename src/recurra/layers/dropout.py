@@ -108,7 +108,7 @@ class MaskAtProducts(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        name = getattr(func, "__name__", "").strip("_")
+        name = func.__name__.strip("_") if hasattr(func, "__name__") else ""
         operands = tree.leaves((args, kwargs))
         readings = [self.readings[id(t)] for t in operands if id(t) in self.readings]
         updates = [tensor for tensor in operands if id(tensor) in self.results]

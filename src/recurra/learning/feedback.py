@@ -55,7 +55,8 @@ class _Readouts(TorchFunctionMode):
             new_args, new_kwargs = tree.unflatten(structure, tensors)
             return func(*new_args, **new_kwargs)
 
-        is_product = getattr(func, "__name__", "").strip("_") in PRODUCTS | PRODUCTS_WITH_ADDEND
+        name = func.__name__.strip("_") if hasattr(func, "__name__") else ""
+        is_product = name in PRODUCTS | PRODUCTS_WITH_ADDEND
         if is_product and len(active) == 1 and any(self._is_weight(x, active[0]) for x in operands):
             self.products += 1
             forth = apply([x.detach() if x is active[0] else x for x in operands])

@@ -122,7 +122,8 @@ class ClosedLoop(nn.Module):
 
     def _sensed(self, cue: Tensor, feedback: Tensor) -> Tensor:
         sensed = torch.cat([cue, feedback], 1)
-        if getattr(self.controller, "input_size", sensed.shape[1]) != sensed.shape[1]:
+        # With getattr in a step, the engine would have to watch all that the cells can reach.
+        if hasattr(self.controller, "input_size") and self.controller.input_size != sensed.shape[1]:
             raise ValueError(
                 f"the controller takes {self.controller.input_size} inputs, but gets "
                 f"{sensed.shape[1]}: {cue.shape[1]} of the cue and {feedback.shape[1]} of feedback"

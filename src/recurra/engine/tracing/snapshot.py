@@ -38,6 +38,7 @@ _MISSING = object()
 _LARGEST_CONTAINER = 512
 _ATOMS = (
     *(numbers.Number, np.generic, np.ufunc, str, bytes, range, slice, CodeType, NoneType),
+    type(np.where),  # NumPy's other functions
     *(
         EllipsisType,
         NotImplementedType,
@@ -155,6 +156,11 @@ def _is_pure(value: Any) -> bool:
     return module.partition(".")[0] in _PURE_PACKAGES or module.startswith(_PURE_MODULES)
 
 
+def _is_library(module: ModuleType | None) -> bool:
+    """Only what a step names in such a module counts, even if it is imported on first use."""
+    return _is_pure(module) or _module_of(module).partition(".")[0] == "recurra"
+
+
 @functools.lru_cache(maxsize=1024)
 def _read_code(code: CodeType) -> tuple[frozenset[str], frozenset[str], frozenset[str]]:
     """The attribute names, global names and imports in some code and the functions inside it."""
@@ -199,11 +205,11 @@ class _Walk:
         found = False
         for owner, followed in self._namespaces:  # grows while it is read
             table = vars(owner) if isinstance(owner, type) else owner
-            is_library = "__spec__" in table and _is_pure(sys.modules.get(table["__name__"], owner))
+            is_library = "__spec__" in table and _is_library(sys.modules.get(table["__name__"]))
             everything = not is_library and not self._names.isdisjoint(_REFLECTION)
             names = table.keys() & self._names if not everything else set(table)
             for name in sorted(names - followed - _CONSTRUCTION - _UNCALLED):
-                if name.startswith("__") and name not in self._names:
+                if name.startswith("__") and (is_library or name not in self._names):
                     continue
                 found = True
                 followed.add(name)
@@ -239,7 +245,7 @@ class _Walk:
             self._visit_class(value)
         elif isinstance(value, ModuleType):
             self._namespaces.append((vars(value), set()))
-            self.opaque |= not _is_pure(value) and "__getattr__" in vars(value)
+            self.opaque |= not _is_library(value) and "__getattr__" in vars(value)
         else:
             self._visit_object(value)
 
