@@ -61,11 +61,13 @@ def test_the_covariance_rule_sums_the_covariance_and_ignores_the_means(centre):
     torch.testing.assert_close(weights[0] - cell.input.weight, mixing, atol=0.05, rtol=0)
 
 
-def test_the_stdp_window():
+@pytest.mark.parametrize(("cells_dt", "rules_dt"), [(0.5, None), (3.0, 0.5)])
+def test_the_stdp_window(cells_dt, rules_dt):
     lags, cell = torch.arange(-30, 31), Linear(1, 1)
+    cell.dt = cells_dt
     times = torch.arange(80)[:, None, None]
     pre, post = (times == 40).expand(-1, len(lags), 1), times == 40 + lags[:, None]
-    rule = STDP(0.3, 0.2, tau_potentiation=4, tau_depression=9, dt=0.5)
+    rule = STDP(0.3, 0.2, tau_potentiation=4, tau_depression=9, dt=rules_dt)
     _, weights = learn(cell, (pre.double(), post.double()), Synapses("input", rule))
     t = 0.5 * lags.double()
     window = torch.where(t >= 0, 0.3 * (-t / 4).exp(), -0.2 * (t / 9).exp())

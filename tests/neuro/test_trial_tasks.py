@@ -1,5 +1,6 @@
 """Batches against trials that are written out one at a time, and losses against torch's."""
 
+import numpy as np
 import pytest
 import torch
 from torch.distributions import Uniform
@@ -114,7 +115,9 @@ def test_only_scored_steps_decide_the_choice_and_the_accuracy():
         ({"periods": {"wait": 0.5}}, "in milliseconds"),
         ({"periods": {"wait": 1e12}}, "in milliseconds"),
         ({"conditions": {"cue": 1}}, "both a period and a condition"),
-        ({"conditions": {"side": torch.arange(2)}}, "a row for each of 5 trials"),
+        ({"periods": {"wait": 100, "cue": [0.1, 0.5]}}, "'cue' lasts 0.5, which is under half"),
+        ({"conditions": {"side": torch.arange(5)}}, r"its \.tolist"),
+        ({"conditions": {"side": np.arange(2)}}, r"its \.tolist"),
         ({"outputs": 2}, "either choices"),
         ({"dt": 0}, "dt must be above 0"),
     ],
@@ -127,3 +130,12 @@ def test_a_fault_in_a_task_is_named(changes, message):
 def test_a_misspelt_change_is_refused():
     with pytest.raises(RecurraError, match="no period or condition 'sied'"):
         task().sample(5, sied=0)
+    with pytest.raises(RecurraError, match="a row for each of 5 trials"):
+        task().sample(5, side=torch.arange(2))
+
+
+def test_all_times_round_alike_and_numpys_numbers_are_numbers():
+    for time in np.arange(10, 100, 20):
+        trials = task().sample(np.int64(2), wait=time, cue=100)
+        skipped = trials.during("cue") & ~trials.during("cue", after=time)
+        assert skipped.sum() == trials.during("wait").sum() == 2 * (time + 10) // 20

@@ -9,6 +9,7 @@ from torch import nn
 
 from recurra import RecurraError, Recurrent, Stack, cells, learning, neuro
 from recurra.neuro import practice
+from recurra.neuro.plasticity import Hebb, Plastic, Synapses
 
 RULES = [
     learning.BPTT(),
@@ -104,6 +105,74 @@ def test_updates_equal_those_of_torchs_adamw_on_the_same_trials(rule, penalty, m
     torch.testing.assert_close(network.state_dict(), twin.state_dict())
 
 
+@pytest.mark.parametrize("values", [False, True])
+@pytest.mark.parametrize("rule", RULES[:2], ids=lambda rule: rule.name)
+def test_a_loss_inside_the_step_trains_as_one_outside_it(rule, values):
+    def write_values(script):
+        script.show("signal", script["side"], "cue")
+        script.expect(script["side"][:, None] * torch.tensor([1.0, -2.0]), "answer")
+
+    task = TASK
+    if values:
+        layout = {"periods": TASK.periods, "conditions": TASK.conditions, "inputs": {"signal": 1}}
+        task = neuro.TrialTask(write_values, dt=20, outputs=2, **layout)
+    inside, outside, calls = circuit(noise=0)[0].double(), circuit(noise=0)[0].double(), []
+    outside[1].register_forward_hook(lambda *_: calls.append(None))
+    for network in inside, outside:
+        neuro.train(network, task, rule, updates=4, rate_penalty=0.1, seed=0, quiet=True)
+    assert len(calls) >= 4
+    torch.testing.assert_close(inside.state_dict(), outside.state_dict())
+
+
+def test_a_batch_of_catch_trials_is_no_fault():
+    def write_some(script):
+        script.expect("left", script.during("answer") & (script["side"] == 1))
+
+    task = copy.copy(TASK)
+    task.write = write_some
+    losses = neuro.train(circuit()[0], task, updates=40, batch_size=1, quiet=True)
+    assert losses.isfinite().all()
+    assert losses.min() == 0 < losses.max()
+
+
+def test_training_and_scoring_with_one_seed_share_no_trial(monkeypatch):
+    drawn, sample = [], TASK.sample
+    monkeypatch.setattr(TASK, "sample", lambda size: drawn.append(sample(size)) or drawn[-1])
+    neuro.train(network := circuit()[0], TASK, updates=1, seed=0, quiet=True)
+    neuro.score(network, TASK, 32, seed=0)
+    assert (drawn[0].inputs[0] != drawn[1].inputs[0]).all()
+
+
+def test_a_closed_loop_learns_a_trial_task():
+    def write_goal(script):
+        script.show("goal", script["goal"])
+        script.expect(script["goal"], "hold")
+
+    layout = {"periods": {"move": 500, "hold": 200}, "conditions": {"goal": [-0.2, 0.2]}}
+    task = neuro.TrialTask(write_goal, dt=50, inputs={"goal": 1}, outputs=1, **layout)
+    mass = neuro.PointMass(1, mass=0.2, friction=1, dt=0.05)
+    loop = Recurrent(neuro.ClosedLoop(cells.GRU(3, 8), mass, readout=nn.Linear(8, 1), delay=1))
+    neuro.train(loop, task, updates=100, learning_rate=0.03, quiet=True)
+    assert neuro.score(loop, task).loss < 0.2**2 / 10
+
+    def effort(outputs, targets):
+        return outputs.action.square().sum()
+
+    losses = neuro.train(loop, task, updates=50, learning_rate=0.03, loss=effort, quiet=True)
+    assert losses[-1] < losses[0] / 2
+
+
+def test_a_plastic_cell_is_not_left_untrained_without_a_word():
+    network, _ = circuit()
+    plastic = Plastic(network[0].cell, Synapses("recurrent", Hebb(0.001)))
+    network = Stack(Recurrent(plastic), network[1])
+    with pytest.raises(RecurraError, match="differentiable=True"):
+        neuro.train(network, TASK)
+    plastic.differentiable, before = True, plastic.cell.weight.clone()
+    neuro.train(network, TASK, updates=2, quiet=True)
+    assert not torch.equal(plastic.cell.weight, before)
+
+
 def test_a_seed_fixes_the_run_whether_or_not_it_is_watched():
     first, second, seen = circuit()[0], circuit()[0], []
     losses = neuro.train(first, TASK, updates=5, seed=3, quiet=True)
@@ -159,5 +228,5 @@ def test_a_network_that_does_not_fit_is_refused():
             call(Recurrent(cells.CTRNN(1, 2), batch_first=True), TASK)
     with pytest.raises(TypeError, match="learning rule"):
         neuro.train(circuit()[0], TASK, "eprop")
-    with pytest.raises(RecurraError, match="updates must be"):
+    with pytest.raises(ValueError, match="updates must be"):
         neuro.train(circuit()[0], TASK, updates=0)

@@ -37,7 +37,7 @@ class Decoding:
     chance: float
     measure: str
     """What the scores are: "balanced accuracy" for classes, or "R²" for values."""
-    unit: str
+    time_unit: str
 
     @property
     def summary(self) -> str:
@@ -45,7 +45,7 @@ class Decoding:
         best = np.nanargmax(self.scores)
         return (
             f"The {self.measure} peaks at {self.scores[best]:.2f}, at {self.times[best]:g} "
-            f"{self.unit}; chance is {self.chance:.2f}."
+            f"{self.time_unit}; chance is {self.chance:.2f}."
         )
 
     def draw(self, axes: "Axes", label: str | None = None) -> None:
@@ -53,7 +53,7 @@ class Decoding:
         axes.plot(self.times, self.scores, label=label and plain(label))
         axes.axhline(self.chance, color=GREY, linewidth=0.8, linestyle=":")
         bottom = 0 if self.chance else -0.2
-        axes.set(xlabel=f"time ({self.unit})", ylabel=self.measure, ylim=(bottom, 1.03))
+        axes.set(xlabel=f"time ({self.time_unit})", ylabel=self.measure, ylim=(bottom, 1.03))
 
     def figure(self) -> "Figure":
         """The scores against time, with chance dotted, and those across time if there are any."""
@@ -63,7 +63,9 @@ class Decoding:
             mesh = rest[0].pcolormesh(
                 self.times, self.times, self.across, vmin=self.chance, vmax=1, rasterized=True
             )
-            rest[0].set(xlabel=f"tested at ({self.unit})", ylabel=f"trained at ({self.unit})")
+            rest[0].set(
+                xlabel=f"tested at ({self.time_unit})", ylabel=f"trained at ({self.time_unit})"
+            )
             figure.colorbar(mesh, label=self.measure, extend="min", pad=0.02)
         return figure
 
@@ -140,7 +142,7 @@ def decode(
         across=scores if across_time else None,
         chance=0.0 if classes is None else 1 / targets.shape[1],
         measure="R²" if classes is None else "balanced accuracy",
-        unit="ms" if dt else "steps",
+        time_unit="ms" if dt else "steps",
     )
 
 

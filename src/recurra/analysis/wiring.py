@@ -77,8 +77,8 @@ def sorted_weights(
     """Sort a matrix's rows and columns by cell type, and within a type by `by`.
 
     Args:
-        source: A square matrix indexed [to, from]; or a cell, or its `Recurrent`, that has one as
-            `connectivity` or as the linear map `recurrent`.
+        source: A square matrix indexed [to, from]; or a cell that has one as `connectivity` or as
+            the linear map `recurrent`; or a layer that holds one such cell.
         types: (units,) names or numbers. By default a unit is "excitatory", "inhibitory", "mixed"
             or "silent", by the signs of its outgoing weights.
         by: (units,) keys, such as each unit's preferred stimulus or the time of its peak.
@@ -106,7 +106,8 @@ def sorted_weights(
 
 
 def _matrix_of(module: nn.Module) -> Values:
-    cell = module.cell if isinstance(module, Recurrent) else module
+    cells = [part.cell for part in module.modules() if isinstance(part, Recurrent)]
+    cell = cells[0] if len(cells) == 1 else module
     found = getattr(cell, "connectivity", getattr(getattr(cell, "recurrent", None), "weight", None))
     if found is None:
         raise ValueError(

@@ -14,9 +14,10 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from recurra.cells._initialisation import require_sizes
 from recurra.errors import RecurraError
 from recurra.extras import require
-from recurra.neuro.task import draw, require_count, seeded
+from recurra.neuro.task import draw, seeded
 from recurra.neuro.trials import Trials, named
 
 # A new task is tried on this many trials, to find its periods and to check its targets.
@@ -73,7 +74,7 @@ class NeuroGymTask:
 
         A condition that is a word is kept as flags, named like "ground_truth=match".
         """
-        require_count("batch_size", batch_size)
+        require_sizes(batch_size=batch_size)
         settings: list[dict[str, Any]] = [{} for _ in range(batch_size)]
         with seeded(seed):
             start = int(torch.randint(2**62, ()))

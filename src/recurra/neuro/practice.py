@@ -4,20 +4,24 @@ import math
 import statistics
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from recurra.cells._initialisation import require_sizes
+from recurra.engine.tree import Tree
 from recurra.errors import RecurraError
-from recurra.layers import Layer, Stack, arguments
+from recurra.layers import Layer
 from recurra.learning import BPTT, Rule
 from recurra.learning.rule import Loss
-from recurra.neuro.task import Task, require_count, seeded
+from recurra.neuro.lessons import Batch, Lesson, answers
+from recurra.neuro.plasticity import Plastic
+from recurra.neuro.task import Task, seeded
 from recurra.neuro.trials import Score, Trials, trial_loss
-from recurra.training.loop import fit
+from recurra.training.gradients import Gradients
+from recurra.training.loop import Job, fit
 from recurra.training.progress import Progress
 from recurra.training.schedule import Recipe
 
@@ -26,6 +30,8 @@ WARM_UP, COOL_DOWN, BETAS = 0.02, 0.3, (0.9, 0.99)
 # judged by the median of this many updates.
 RECENT = 100
 INPUTS_AT_ONCE = 2**19
+# Without it, training with a seed would begin on the trials that `score` draws with that seed.
+TRAINING_SALT = 0x9E3779B9
 
 
 def train(
@@ -53,7 +59,8 @@ def train(
         learning_rate: The peak: it rises for 2% of the updates, and falls to zero in the last 30%.
         clip: The largest global norm of the gradient; 0 for no limit.
         rate_penalty: The weight in the loss of the mean square of the rates that are read out.
-        loss: From outputs and (targets, mask) to their summed loss. The mask sums to 1.
+        loss: From the network's outputs and (targets, mask) to their summed loss. The mask sums
+            to 1. By default, of several outputs, as in a `ClosedLoop`, the first is the answer.
         seed: Of the trials and the network's noise. By default they come from torch's generator.
         watch: Called before each update with the number made so far, as to `score` the network.
         quiet: Print no progress.
@@ -61,15 +68,13 @@ def train(
     rule = BPTT() if rule is None else rule
     if not isinstance(rule, Rule):
         raise TypeError(f"rule must be a learning rule such as EProp(), got {rule!r}")
-    require_count("updates", updates)
-    require_count("batch_size", batch_size)
+    require_sizes(updates=updates, batch_size=batch_size)
     if not (learning_rate > 0 and weight_decay >= 0 and clip >= 0 and rate_penalty >= 0):
         raise RecurraError(
             "learning_rate must be above 0, and weight_decay, clip and rate_penalty at least 0"
         )
-    _require_fit(network, task)
-    if not any(each.requires_grad for each in network.parameters()):
-        raise RecurraError("no parameter of this network requires a gradient")
+    _require_network(network)
+    _require_gradients(network)
     recipe = Recipe(
         seconds=None,
         updates=updates,
@@ -81,32 +86,34 @@ def train(
         clip=clip,
         seed=0,
     )
-    practice = _Practice(
-        network, task, rule, loss, rate_penalty, watch, batch_size * updates, updates
-    )
-    with seeded(seed):
-        if fit(network, practice, recipe, Progress(quiet=quiet)).ending == "interrupted":
+    lesson = Lesson(network, rule, loss, rate_penalty, task.output_size)
+    practice = _Practice(lesson, task, watch, batch_size * updates, updates)
+    with seeded(None if seed is None else seed ^ TRAINING_SALT):
+        job = Job(gradients=_AlreadyAdded())
+        if fit(network, practice, recipe, Progress(quiet=quiet), job).ending == "interrupted":
             raise KeyboardInterrupt
     return torch.tensor(practice.history)
 
 
 def score(
-    network: Layer, task: Task, trials: int = 1024, *, seed: int = 0, **changes: Any
+    network: Layer, task: Task, batch_size: int = 1024, *, seed: int = 0, **changes: Any
 ) -> Score:
-    """The loss and accuracy, in eval mode, on `task.sample(trials, seed=seed, **changes)`."""
-    _require_fit(network, task)
+    """The loss and accuracy, in eval mode, on `task.sample(batch_size, seed=seed, **changes)`."""
+    _require_network(network)
     with seeded(seed):
-        batch = _placed(task.sample(trials, **changes), network)
-        return batch.score(_answers(respond(network, batch), task))
+        trials = _placed(task.sample(batch_size, **changes), network)
+        return trials.score(answers(respond(network, trials), task.output_size))
 
 
 @torch.no_grad()
-def respond(network: Layer, trials: Trials) -> Tensor:
+def respond(network: Layer, trials: Trials) -> Tree:
     """The (time, batch, outputs) of a network or of one of its layers, in eval mode."""
+    _require_network(network)
     modes = {module: module.training for module in network.modules()}
     try:
         trials = _placed(trials, network.eval())
-        return network(trials.inputs, lengths=_ragged(trials.lengths, trials.inputs))[0]
+        is_ragged = trials.lengths.min() < len(trials.inputs)
+        return network(trials.inputs, lengths=trials.lengths if is_ragged else None)[0]
     finally:
         for module, mode in modes.items():
             module.training = mode
@@ -116,11 +123,8 @@ def respond(network: Layer, trials: Trials) -> Tensor:
 class _Practice:
     """An `Objective` of one long epoch."""
 
-    network: Layer
+    lesson: Lesson
     task: Task
-    rule: Rule
-    loss: Loss
-    rate_penalty: float
     watch: Callable[[int], object] | None
     items_per_epoch: int
     updates_per_epoch: int
@@ -129,76 +133,66 @@ class _Practice:
     validation_items: int = 0
 
     def losses(self, random: np.random.Generator) -> Iterator[tuple[Tensor, int]]:
-        batch_size = self.items_per_epoch // self.updates_per_epoch
-        layer, readout = _split(self.network) if self.rate_penalty else (self.network, None)
-        batches = _batches(self.task, batch_size, self.updates_per_epoch, self.network)
-        for update, (inputs, targets, mask, lengths) in enumerate(batches):
+        network, batch_size = self.lesson.network, self.items_per_epoch // self.updates_per_epoch
+        batches = _batches(self.task, batch_size, self.updates_per_epoch, network)
+        for update, batch in enumerate(batches):
             if self.watch:
                 self.watch(update)
-                self.network.train().zero_grad()
-            loss = partial(self._loss, readout, lengths)
-            weighted = targets, mask / mask.sum()
-            mean, _ = self.rule.backward(
-                layer, inputs, weighted, loss, lengths=_ragged(lengths, inputs)
-            )
-            self.history.append(last := mean.item())
+                network.train().zero_grad()
+            self.history.append(last := self.lesson.backward(batch).item())
             typical = statistics.median(self.history[-RECENT:]) if math.isfinite(last) else last
-            # The rule has added the gradient, so the loop is given a loss that leads nowhere.
-            yield torch.tensor(typical * batch_size, requires_grad=True), batch_size
-
-    def _loss(self, readout: nn.Module | None, lengths: Tensor, x: Tensor, targets: Any) -> Tensor:
-        if readout is None:
-            return self.loss(_answers(x, self.task), targets)
-        squares = x.square().sum() / (x.shape[2] * lengths.sum())
-        return self.loss(_answers(readout(x), self.task), targets) + self.rate_penalty * squares
+            yield torch.scalar_tensor(typical * batch_size), batch_size
 
     def validation_loss(self) -> float:
         raise NotImplementedError("every trial is new, so none is held out")
 
 
-def _batches(task: Task, size: int, count: int, network: Layer) -> Iterator[tuple[Tensor, ...]]:
-    """(inputs, targets, mask, lengths). Small batches are written many at a time."""
+class _AlreadyAdded(Gradients):
+    def backward(self, loss: Tensor) -> None:
+        """The rule has added the gradient."""
+
+
+def _batches(task: Task, size: int, count: int, network: Layer) -> Iterator[Batch]:
+    """Small batches are written many at a time."""
     together = 1
     while count:
         trials = _placed(task.sample(size * together), network)
-        parts = [each.split(size, 1) for each in (trials.inputs, trials.targets, trials.mask)]
-        for *sequences, lengths in zip(*parts, trials.lengths.split(size), strict=True):
-            steps = int(lengths.max())
-            yield *(each[:steps].contiguous() for each in sequences), lengths
+        masks = trials.mask.unflatten(1, (together, size)).transpose(0, 1).contiguous()
+        totals = masks.sum((1, 2), keepdim=True)
+        masks = masks / torch.where(totals > 0, totals, 1)
+        parts = trials.inputs.split(size, 1), trials.targets.split(size, 1), masks.unbind()
+        for *sequences, lengths in zip(*parts, trials.lengths.view(-1, size).tolist(), strict=True):
+            if (steps := max(*lengths, 1)) < len(trials.inputs):
+                sequences = [each[:steps] for each in sequences]
+            inputs, targets, mask = sequences
+            yield Batch(inputs, targets, mask, lengths)
         count -= together
         together = min(max(INPUTS_AT_ONCE * together // trials.inputs.numel(), 1), count)
-
-
-def _split(network: Layer) -> tuple[Layer, nn.Module]:
-    """The layers that give the rates, and the readout."""
-    if not isinstance(network, Stack) or not isinstance(network[-1], nn.Linear) or network.dropout:
-        raise RecurraError("rate_penalty needs a Stack without dropout that ends in an nn.Linear")
-    *layers, readout = network
-    return Stack(*layers), readout
 
 
 def _placed(trials: Trials, network: Layer) -> Trials:
     return trials.to(next(network.parameters(), trials.inputs))
 
 
-def _ragged(lengths: Tensor, inputs: Tensor) -> Tensor | None:
-    return lengths if lengths.min() < len(inputs) else None
-
-
-def _answers(outputs: Any, task: Task) -> Tensor:
-    if not isinstance(outputs, Tensor) or outputs.shape[2:] != (task.output_size,):
-        raise RecurraError(
-            f"this task needs {task.output_size} outputs a step, and the network gave "
-            f"{arguments.describe(outputs)}; end it with nn.Linear(units, task.output_size)"
-        )
-    return outputs
-
-
-def _require_fit(network: Layer, task: Task) -> None:
+def _require_network(network: Layer) -> None:
     if not isinstance(network, Layer):
         raise TypeError(
-            f"the network must be a layer, such as Stack(Recurrent(cell), nn.Linear(units, "
-            f"{task.output_size})), got a {type(network).__name__}"
+            "the network must be a layer, such as Stack(Recurrent(cell), nn.Linear(units, "
+            f"task.output_size)), got a {type(network).__name__}"
         )
     if network.batch_first:
         raise RecurraError("trials are time first, so the network must not be batch_first")
+
+
+def _require_gradients(network: Layer) -> None:
+    def learns(module: torch.nn.Module) -> bool:
+        return any(each.requires_grad for each in module.parameters())
+
+    if not learns(network):
+        raise RecurraError("no parameter of this network requires a gradient")
+    for part in network.modules():
+        if isinstance(part, Plastic) and not part.differentiable and learns(part):
+            raise RecurraError(
+                "no gradient flows through this Plastic cell, so it would not be trained. Give it "
+                "differentiable=True, or call its requires_grad_(False) to train what follows it"
+            )

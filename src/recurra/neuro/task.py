@@ -3,14 +3,17 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import accumulate
+from numbers import Real
 from typing import Any, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
+from recurra.cells._initialisation import require_sizes
 from recurra.errors import RecurraError
-from recurra.neuro.trials import Trials, When, named
+from recurra.neuro.trials import Trials, When, named, whole_steps
 
 Draw = float | Sequence[float] | Distribution | Tensor
 """One value, a list or range to pick from, a distribution, or a tensor with a row a trial."""
@@ -66,11 +69,14 @@ class TrialTask:
         if isinstance(choices, str | int) or len(set(choices)) < len(choices):
             raise RecurraError(f"choices must be a list of different names, got {choices!r}")
         self.output_size = outputs or len(choices)
-        for name, width in (*inputs.items(), ("outputs", self.output_size)):
-            require_count(f"the width of {name!r}", width)
+        widths = {f"the width of {name!r}": width for name, width in inputs.items()}
+        require_sizes(outputs=self.output_size, **widths)
         self.periods, self.conditions = dict(periods), dict(conditions or {})
         if shared := self.periods.keys() & self.conditions.keys():
             raise RecurraError(f"{min(shared)!r} names both a period and a condition")
+        for name, how in (self.periods | self.conditions).items():
+            if isinstance(how, Tensor | np.ndarray) and how.ndim:
+                raise RecurraError(f"to pick {name!r} from an array's values, give its .tolist()")
         self.write, self.dt, self.noise, self.choices = write, dt, noise, tuple(choices)
         ends = accumulate(inputs.values())
         self.channels = {
@@ -83,27 +89,38 @@ class TrialTask:
 
         Without a `seed` they come from torch's generator; with one, that is left as it was.
         """
-        require_count("batch_size", batch_size)
+        require_sizes(batch_size=batch_size)
         draws = self.periods | self.conditions
         for name in changes:
             named("period or condition", name, draws)
         with seeded(seed):
             drawn = {name: draw(name, how, batch_size) for name, how in (draws | changes).items()}
-            trials = self._blank(drawn)
-            self.write(Script(self, trials))
+            for name in self.periods:
+                self._require_steps(name, changes.get(name, draws[name]))
+            script = Script(self, trials := self._blank(drawn))
+            self.write(script)
             if self.noise:
                 spread = trials.during()[..., None] * self.noise
                 trials.inputs.addcmul_(torch.randn_like(trials.inputs), spread)
-        if not trials.mask.any():
+        if not script.has_targets:
             raise RecurraError("no step of these trials has a target; call expect() for some")
         return trials
+
+    def _require_steps(self, name: str, how: Any) -> None:
+        """Whatever such a period shows would be lost without a word."""
+        longest = max(how) if isinstance(how, list | range) else how
+        if isinstance(longest, int | float) and 0 < longest < self.dt / 2:
+            raise RecurraError(
+                f"{name!r} lasts {longest:g}, which is under half a step of {self.dt:g}; check "
+                "that dt and the durations are in milliseconds"
+            )
 
     def _blank(self, drawn: dict[str, Tensor]) -> Trials:
         for name in self.periods:
             if drawn[name].ndim != 1 or not drawn[name].min() >= 0:
                 raise RecurraError(f"the duration of {name!r} must be a number, 0 or more")
         durations = torch.stack([drawn[name].double() for name in self.periods])
-        counts = (durations / self.dt + 0.5).floor()
+        counts = whole_steps(durations, self.dt)
         ends = counts.cumsum(0)
         steps, batch_size = ends[-1].max().item(), ends.shape[1]
         if not 0 < steps * batch_size * self.input_size <= MOST_INPUTS:
@@ -142,6 +159,7 @@ class Script:
         self._task, self._trials = task, trials
         self.steps, self.batch_size = trials.mask.shape
         self.during = trials.during
+        self.has_targets = False
 
     def __getitem__(self, name: str) -> Tensor:
         return named("condition", name, self._trials.conditions)
@@ -153,7 +171,10 @@ class Script:
         """Add `value` to a channel's inputs."""
         inputs = self._trials.inputs[..., named("channel", channel, self._trials.channels)]
         value = _spread(f"the value of {channel!r}", value, inputs)
-        inputs.addcmul_(value, self.during(during)[..., None].to(inputs))
+        flags = self.during(during)
+        if used := flags.any(1).nonzero()[:, 0].tolist():  # a period is mostly a small part
+            span = slice(used[0], used[-1] + 1)
+            inputs[span].addcmul_(value.expand_as(inputs)[span], flags[span, :, None].to(inputs))
 
     def expect(
         self,
@@ -178,6 +199,7 @@ class Script:
         torch.where(where, wanted, trials.targets, out=trials.targets)
         trials.mask.masked_fill_(steps, weight)
         trials.scored.masked_fill_(steps, scored)
+        self.has_targets |= weight > 0
 
     def _choice(self, target: str | float | Tensor) -> Tensor:
         numbers = {name: number for number, name in enumerate(self._task.choices)}
@@ -186,7 +208,7 @@ class Script:
         choice = torch.as_tensor(target)
         if choice.is_floating_point() or choice.min() < 0 or choice.max() >= len(numbers):
             raise RecurraError(f"a choice must be a whole number from 0 to {len(numbers) - 1}")
-        _require_fit("a choice", choice.shape, choice.shape, self._trials.targets)
+        _require_shape("a choice", choice.shape, choice.shape, self._trials.targets)
         return choice.long()
 
 
@@ -197,11 +219,6 @@ def seeded(seed: int | None) -> Iterator[None]:
         if seed is not None:
             torch.default_generator.manual_seed(seed)
         yield
-
-
-def require_count(name: str, value: int) -> None:
-    if not isinstance(value, int) or value < 1:
-        raise RecurraError(f"{name} must be a whole number above 0, got {value!r}")
 
 
 def draw(name: str, how: Draw, batch_size: int) -> Tensor:
@@ -218,7 +235,7 @@ def draw(name: str, how: Draw, batch_size: int) -> Tensor:
     # A tuple is refused since (500, 1500) would be taken for the two ends of an interval.
     if isinstance(how, list | range) and len(how) and not isinstance(how[0], str):
         return torch.tensor(how)[torch.randint(len(how), (batch_size,))]
-    if isinstance(how, int | float | Tensor):
+    if isinstance(how, Real | np.bool_ | Tensor):
         return torch.as_tensor(how).repeat(batch_size)
     raise RecurraError(
         f"{name!r} must be a number, a list or range of numbers to pick from, or a distribution "
@@ -229,13 +246,13 @@ def draw(name: str, how: Draw, batch_size: int) -> Tensor:
 def _spread(what: str, value: Any, like: Tensor) -> Tensor:
     given = torch.as_tensor(value, dtype=like.dtype)
     spread = given[:, None] if given.ndim == 1 else given
-    _require_fit(what, given.shape, spread.shape, like)
+    _require_shape(what, given.shape, spread.shape, like)
     if not given.sum().isfinite():
         raise RecurraError(f"{what} must be finite")
     return spread
 
 
-def _require_fit(what: str, given: torch.Size, shape: torch.Size, like: Tensor) -> None:
+def _require_shape(what: str, given: torch.Size, shape: torch.Size, like: Tensor) -> None:
     pairs = zip(reversed(shape), reversed(like.shape), strict=False)
     if len(shape) > like.ndim or any(size not in (1, wanted) for size, wanted in pairs):
         fitting = dict.fromkeys(map(tuple, (like.shape[1:2], like.shape[1:], like.shape)))

@@ -56,7 +56,9 @@ class Trials:
     def during(self, when: When = None, *, after: float = 0.0) -> Tensor:
         """(time, batch) flags of some periods, each without its first `after` milliseconds."""
         steps = torch.arange(len(self.inputs), device=self.lengths.device)[:, None]
-        skipped = round(after / self.dt)
+        if not after >= 0:
+            raise RecurraError(f"after must be 0 or more, got {after!r}")
+        skipped = int(whole_steps(after, self.dt))
         if when is None:
             return (steps >= skipped) & (steps < self.lengths)
         if isinstance(when, Tensor):
@@ -126,12 +128,20 @@ def trial_loss(outputs: Tensor, targets: tuple[Tensor, Tensor]) -> Tensor:
 
     `targets` is (targets, mask). This is a loss for `Rule.backward`.
     """
-    wanted, mask = targets
-    if wanted.is_floating_point():
-        return ((outputs - wanted).square().mean(2) * mask).sum()
+    return (step_losses(outputs, targets[0]) * targets[1]).sum()
+
+
+def step_losses(outputs: Tensor, targets: Tensor) -> Tensor:
+    """Of (..., outputs): the mean squared error against values, or the cross-entropy of choices."""
+    if targets.is_floating_point():
+        return (outputs - targets).square().mean(-1)
     # With a handful of choices, the softmax vectorises only if they are not the last axis.
-    logarithms = outputs.movedim(2, 0).log_softmax(0).gather(0, wanted[None])[0]
-    return -(logarithms * mask).sum()
+    return -outputs.movedim(-1, 0).log_softmax(0).gather(0, targets[None])[0]
+
+
+def whole_steps(time: Any, dt: float) -> Any:
+    """The nearest number of steps to a time or a tensor of them. Halves round up."""
+    return (time / dt + 0.5) // 1
 
 
 def named(kind: str, name: str, known: Mapping[str, Any]) -> Any:

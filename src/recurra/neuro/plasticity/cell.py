@@ -79,7 +79,7 @@ class Plastic(nn.Module):
             if self.learning:
                 named = {**exposed, "output": output}
                 sites = zip(self.projections, weights, traces, heard, strict=True)
-                updates = [each.update(*rest, named) for each, *rest in sites]
+                updates = [each.update(self.cell, *rest, named) for each, *rest in sites]
                 weights, traces = zip(*updates, strict=True)
         for name, value in exposed.items():
             expose(name, value)

@@ -25,6 +25,8 @@ class Local(NamedTuple):
     post: Tensor
     weight: Tensor
     """Under Dale's law, its size."""
+    dt: float
+    """The length of a step: the cell's `dt`, or 1 if it has none."""
     wiring: Wiring
     exposed: Mapping[str, Tensor]
 

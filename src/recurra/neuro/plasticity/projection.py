@@ -46,7 +46,8 @@ class Projection(nn.Module):
         weight = self.wiring.pack(matrix if self.signs is None else matrix.abs())
         weight = self.wiring.masked(weight).repeat(batch_size, 1, 1)
         pre = self.wiring.spread(weight.new_zeros(batch_size, inputs))
-        local = Local(pre, weight.new_zeros(batch_size, 1, units), weight, self.wiring, {})
+        post = weight.new_zeros(batch_size, 1, units)
+        local = Local(pre, post, weight, self._step_length(cell), self.wiring, {})
         return weight, tuple(rule.initial_state(local) for rule in self.rules)  # type: ignore[operator]
 
     def stand_in(self, cell: nn.Module, weight: Tensor, heard: list[Tensor]) -> StandIn | Tensor:
@@ -64,7 +65,12 @@ class Projection(nn.Module):
         return StandIn(self.path, multiply)
 
     def update(
-        self, weight: Tensor, traces: Tree, heard: list[Tensor], exposed: Mapping[str, Tensor]
+        self,
+        cell: nn.Module,
+        weight: Tensor,
+        traces: Tree,
+        heard: list[Tensor],
+        exposed: Mapping[str, Tensor],
     ) -> tuple[Tensor, Tree]:
         if not heard:
             raise ValueError(f"the cell's step never multiplies by {self.path!r}")
@@ -72,7 +78,8 @@ class Projection(nn.Module):
         if self.pre is not None:
             pre = self._spread(f"pre={self.pre!r}", exposed_named(exposed, self.pre))
         self._require_units(f"post={self.post!r}", post, 0)
-        local = Local(pre, post.to(weight.dtype).unsqueeze(1), weight, self.wiring, exposed)
+        post = post.to(weight.dtype).unsqueeze(1)
+        local = Local(pre, post, weight, self._step_length(cell), self.wiring, exposed)
         following = []
         for rule, trace in zip(self.rules, traces, strict=True):
             weight, trace = rule(local, trace)
@@ -87,6 +94,13 @@ class Projection(nn.Module):
         if self.constant is not None:
             return weight[:, 0]
         return self.wiring.unpack(self._signed(weight)) + self._fixed(cell)
+
+    def _step_length(self, cell: nn.Module) -> float:
+        """That of the innermost module on the way to the weights that has one."""
+        names = self.path.split(".")
+        owners = [cell.get_submodule(".".join(names[:depth])) for depth in range(len(names))]
+        lengths = [owner.dt for owner in reversed(owners) if hasattr(owner, "dt")]
+        return next((dt for dt in lengths if isinstance(dt, int | float)), 1.0)
 
     def _original(self, cell: nn.Module) -> Tensor:
         found = self.fetch(cell)

@@ -1,4 +1,4 @@
-"""The classic local rules. A learning rate is per step, and may be any `Setting`."""
+"""The classic local rules. A `learning_rate`, eta, is per step, and may be any `Setting`."""
 
 import math
 from typing import Literal
@@ -14,54 +14,54 @@ Pair = tuple[Tensor, Tensor]
 
 
 class Hebb(LocalRule):
-    """w += rate post pre - decay w. Hebb (1949). With no decay, weights grow without bound."""
+    """w += eta post pre - decay w. Hebb (1949). With no decay, weights grow without bound."""
 
-    rate: Setting
+    learning_rate: Setting
     decay: Setting
 
-    def __init__(self, rate: Setting, decay: Setting = 0.0) -> None:
+    def __init__(self, learning_rate: Setting, decay: Setting = 0.0) -> None:
         super().__init__()
-        self.hold(rate=rate, decay=decay)
+        self.hold(learning_rate=learning_rate, decay=decay)
 
     def forward(self, local: Local, traces: Tree) -> tuple[Tensor, Tree]:
         kept = (1 - local.each(self.decay)) * local.weight
-        return kept + local.each(self.rate) * local.post * local.pre, traces
+        return kept + local.each(self.learning_rate) * local.post * local.pre, traces
 
 
 class Oja(LocalRule):
-    """w += rate post (pre - post w). Oja (1982).
+    """w += eta post (pre - post w). Oja (1982).
 
     A linear unit's weights tend to the unit vector along its input's first principal component.
     """
 
-    rate: Setting
+    learning_rate: Setting
 
-    def __init__(self, rate: Setting) -> None:
+    def __init__(self, learning_rate: Setting) -> None:
         super().__init__()
-        self.hold(rate=rate)
+        self.hold(learning_rate=learning_rate)
 
     def forward(self, local: Local, traces: Tree) -> tuple[Tensor, Tree]:
         unexplained = local.pre - local.post * local.weight
-        return local.weight + local.each(self.rate) * local.post * unexplained, traces
+        return local.weight + local.each(self.learning_rate) * local.post * unexplained, traces
 
 
 class Covariance(LocalRule):
-    """`w += rate (post - <post>) (pre - <pre>)`. Sejnowski (1977).
+    """`w += eta (post - <post>) (pre - <pre>)`. Sejnowski (1977).
 
     Args:
-        rate: The change for a covariance of 1.
+        learning_rate: The change for a covariance of 1.
         window: A mean is that of all steps so far, this one included, until there are so many.
             From then on each step has a weight of 1 / `window` in it.
         centre: Whose mean is subtracted. On average the three agree, but only with "both" does a
             synapse grow while both of its units are silent.
     """
 
-    rate: Setting
+    learning_rate: Setting
     window: float
 
     def __init__(
         self,
-        rate: Setting,
+        learning_rate: Setting,
         window: float = 100.0,
         *,
         centre: Literal["both", "pre", "post"] = "both",
@@ -71,7 +71,7 @@ class Covariance(LocalRule):
             raise ValueError(f"window must be more than one step, got {window!r}")
         if centre not in ("both", "pre", "post"):
             raise ValueError(f"centre must be 'both', 'pre' or 'post', got {centre!r}")
-        self.hold(rate=rate, window=window)
+        self.hold(learning_rate=learning_rate, window=window)
         self.centre = centre
 
     def initial_state(self, local: Local) -> Tree:
@@ -85,7 +85,8 @@ class Covariance(LocalRule):
         post_mean = post_mean + share * (local.post - post_mean)
         pre = local.pre if self.centre == "post" else local.pre - pre_mean
         post = local.post if self.centre == "pre" else local.post - post_mean
-        return local.weight + local.each(self.rate) * post * pre, (pre_mean, post_mean, steps)
+        change = local.each(self.learning_rate) * post * pre
+        return local.weight + change, (pre_mean, post_mean, steps)
 
 
 class STDP(LocalRule):
@@ -96,7 +97,7 @@ class STDP(LocalRule):
         w += potentiation exp(-t / tau_potentiation)    if t >= 0
         w -= depression exp(t / tau_depression)         if t < 0
 
-    Times are in the unit of `dt`, the cell's time step.
+    Times are in the unit of `dt`, the length of a step. By default that is the cell's `dt`, or 1.
     """
 
     potentiation: Setting
@@ -109,11 +110,11 @@ class STDP(LocalRule):
         *,
         tau_potentiation: float = 20.0,
         tau_depression: float = 20.0,
-        dt: float = 1.0,
+        dt: float | None = None,
     ) -> None:
         super().__init__()
         self.hold(potentiation=potentiation, depression=depression)
-        self.dt = require_positive("dt", dt)
+        self.dt = None if dt is None else require_positive("dt", dt)
         self.tau_potentiation = require_positive("tau_potentiation", tau_potentiation)
         self.tau_depression = require_positive("tau_depression", tau_depression)
 
@@ -121,8 +122,9 @@ class STDP(LocalRule):
         return local.pre, local.post
 
     def forward(self, local: Local, traces: Pair) -> tuple[Tensor, Pair]:
-        arrived = math.exp(-self.dt / self.tau_potentiation) * traces[0] + local.pre
-        fired = math.exp(-self.dt / self.tau_depression) * traces[1]
+        dt = self.dt or local.dt
+        arrived = math.exp(-dt / self.tau_potentiation) * traces[0] + local.pre
+        fired = math.exp(-dt / self.tau_depression) * traces[1]
         gain = local.each(self.potentiation) * local.post * arrived
         loss = local.each(self.depression) * fired * local.pre
         return local.weight + gain - loss, (arrived, fired + local.post)
@@ -131,21 +133,21 @@ class STDP(LocalRule):
 class Intrinsic(LocalRule):
     """Moves a `Bias` or a `Threshold` until the mean of `post` is `target`. Lazar et al. (2009).
 
-        bias += rate (target - post),    threshold -= rate (target - post)
+        bias += eta (target - post),    threshold -= eta (target - post)
 
     For a spiking cell, `target` is in spikes a step.
     """
 
-    rate: Setting
+    learning_rate: Setting
     target: Setting
 
-    def __init__(self, rate: Setting, target: Setting) -> None:
+    def __init__(self, learning_rate: Setting, target: Setting) -> None:
         super().__init__()
-        self.hold(rate=rate, target=target)
+        self.hold(learning_rate=learning_rate, target=target)
 
     def forward(self, local: Local, traces: Tree) -> tuple[Tensor, Tree]:
         shortfall = local.each(self.target) - local.post
-        return local.weight + local.each(self.rate) * shortfall * local.pre, traces
+        return local.weight + local.each(self.learning_rate) * shortfall * local.pre, traces
 
 
 class Normalise(LocalRule):

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from recurra.neuro.plasticity.local import Formula, LocalRule
 from recurra.neuro.plasticity.substitution import is_computed, locate
 
-Rule = LocalRule | Callable[..., Tensor]
+RuleOrFormula = LocalRule | Callable[..., Tensor]
 
 
 class Site:
@@ -19,7 +19,7 @@ class Site:
     """The presynaptic activity, where there is no presynaptic unit."""
     pre: str | None = None
 
-    def __init__(self, name: str, *rules: Rule, post: str = "output") -> None:
+    def __init__(self, name: str, *rules: RuleOrFormula, post: str = "output") -> None:
         if not isinstance(name, str):
             raise TypeError(f"the first argument names an attribute of the cell, got {name!r}")
         self.name, self.post = name, post
@@ -68,7 +68,7 @@ class Synapses(Site):
     def __init__(
         self,
         name: str,
-        *rules: Rule,
+        *rules: RuleOrFormula,
         mask: Tensor | None = None,
         signs: Tensor | int | None = None,
         plastic: Tensor | None = None,
