@@ -17,7 +17,7 @@ from recurra import Bidirectional, RecurraError, Recurrent, Stack, cells
 from recurra.engine import tree
 from recurra.engine.cpu.functions import FUNCTIONS as ENGINE_FUNCTIONS
 from recurra.export import operations, to_onnx
-from recurra.export.builder import named
+from recurra.export.trees import named
 from recurra.models.stacking import BUILT_IN_CELLS
 
 RECURRENCES = {"RNN", "GRU", "LSTM", "Scan"}

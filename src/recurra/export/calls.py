@@ -12,10 +12,11 @@ from recurra.engine import tree
 from recurra.engine.tree import Tree
 from recurra.errors import RecurraError
 from recurra.export import drafts
-from recurra.export.builder import Graph, Value, map_values, named
+from recurra.export.builder import Graph, Value
 from recurra.export.drafts import Case, Draft, Random
 from recurra.export.layers import run_layer
 from recurra.export.padding import Padding
+from recurra.export.trees import map_named, map_values, named
 from recurra.layers import arguments
 
 
@@ -91,10 +92,10 @@ def draft_layer(
 
 
 def _inputs(graph: Graph, example: Tree, name: str, *axes: str) -> Tree:
-    names = iter(dict(named(example, name)))
-    return map_values(
-        lambda x: graph.input(next(names), x.numpy().dtype, *axes, *x.shape[len(axes) :]), example
-    )
+    def declare(path: str, x: Tensor) -> Value:
+        return graph.input(path, x.numpy().dtype, *axes, *x.shape[len(axes) :])
+
+    return map_named(declare, example, name)
 
 
 def _resampled(random: Random, example: Tree, *sizes: int) -> Tree:

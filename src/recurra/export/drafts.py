@@ -11,7 +11,8 @@ from torch import Tensor
 from recurra.engine.call import FLOAT_TYPES
 from recurra.engine.tree import Tree
 from recurra.errors import RecurraError
-from recurra.export.builder import Graph, Value, map_values, named
+from recurra.export.builder import Graph, Value
+from recurra.export.trees import map_named, named
 from recurra.extras import require
 from recurra.layers import Layer
 from recurra.layers.copying import frozen_copy
@@ -65,13 +66,12 @@ def initial_state(layer: Layer, features: int) -> Tree:
 
 def state_inputs(graph: Graph, state: Tree, batch_axis: int = 0) -> Tree:
     """An input for each tensor of an example."""
-    names = iter(dict(named(state, "state")))
 
-    def declare(part: Tensor) -> Value:
+    def declare(name: str, part: Tensor) -> Value:
         axes = *part.shape[:batch_axis], "batch", *part.shape[batch_axis + 1 :]
-        return graph.input(next(names), part.numpy().dtype, *axes)
+        return graph.input(name, part.numpy().dtype, *axes)
 
-    return map_values(declare, state)
+    return map_named(declare, state, "state")
 
 
 def state_outputs(graph: Graph, state: Tree, *before_batch: int) -> None:

@@ -10,12 +10,13 @@ from recurra.cells.lstm import LSTMState
 from recurra.engine import Step
 from recurra.engine.tree import Tree
 from recurra.errors import RecurraError
-from recurra.export.builder import Value, concatenate, join_features, leaves, map_values
+from recurra.export.builder import Value, concatenate, join_features
 from recurra.export.padding import Padding
 from recurra.export.rows import Rows, rowwise, trace_values
 from recurra.export.scans import run_scan
 from recurra.export.standard import fits_operators, is_plain, standard_cell, standard_torch
 from recurra.export.stateless import run_stateless
+from recurra.export.trees import leaves, map_values
 from recurra.layers import Bidirectional, Layer, Recurrent, Stack
 from recurra.layers.recurrent import start_state
 from recurra.layers.steps import Resetting, cell_step

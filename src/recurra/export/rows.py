@@ -15,8 +15,9 @@ from recurra.engine.tracing.snapshot import Snapshot
 from recurra.engine.tracing.trace import Result, Trace, trace_step
 from recurra.engine.tree import Tree
 from recurra.errors import RecurraError
-from recurra.export.builder import Value, concatenate, leaves, map_values
+from recurra.export.builder import Value, concatenate
 from recurra.export.operations import FUNCTIONS, REDUCTIONS, TESTS
+from recurra.export.trees import leaves, map_values
 
 _TRACED_ROWS = 2
 # Gathering an element takes about as long as this many terms of a dense product.

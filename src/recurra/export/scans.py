@@ -8,9 +8,10 @@ from collections.abc import Iterable, Sequence
 
 from recurra.engine.graph import Node, dependents, in_order
 from recurra.engine.tree import Tree
-from recurra.export.builder import Value, leaves, map_values
+from recurra.export.builder import Value
 from recurra.export.padding import Padding, select
 from recurra.export.rows import Rows, Traced
+from recurra.export.trees import leaves, map_values
 
 
 def run_scan(

@@ -9,8 +9,9 @@ from torch import Tensor, nn
 
 from recurra import cells
 from recurra.engine.tree import Tree
-from recurra.export.builder import Value, leaves, map_values
+from recurra.export.builder import Value
 from recurra.export.padding import Padding, select
+from recurra.export.trees import leaves, map_values
 
 _ACTIVATIONS: dict[Any, str] = {torch.tanh: "Tanh", torch.relu: "Relu", torch.sigmoid: "Sigmoid"}
 # ONNX's order of the gates, from PyTorch's: (i, o, f, g) from (i, f, g, o), and (z, r, c).
