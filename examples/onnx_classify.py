@@ -21,6 +21,8 @@ class TextClassifier:
         self.session = onnxruntime.InferenceSession(path)
         entries = self.session.get_modelmeta().custom_metadata_map
         self.facts = {name: json.loads(text) for name, text in entries.items()}
+        if (self.facts.get("task"), self.facts.get("input")) != ("classify", "text"):
+            raise SystemExit(f"{path} is not a text classifier.")
         self.numbers = {piece: number for number, piece in enumerate(self.facts["vocabulary"], 1)}
 
     def __call__(self, text: str) -> dict[str, object]:
