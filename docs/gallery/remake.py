@@ -15,5 +15,5 @@ for name in sys.argv[1:] or SHOWN:
     path = FOLDER / f"{name}.png"
     print(demonstrate(name, plot=path), end="\n\n")
     # A palette takes a third of the space.
-    small = Image.open(path).convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE)
+    small = Image.open(path).convert("RGB").quantize(256, Image.Quantize.MEDIANCUT)
     small.save(path, optimize=True)

@@ -222,6 +222,8 @@ def test_a_network_that_does_not_fit_is_refused():
     for call in neuro.train, neuro.score:
         with pytest.raises(RecurraError, match="needs 2 outputs"):
             call(circuit(outputs=3)[0], TASK)
+        with pytest.raises(ValueError, match="CTRNN takes 3 input features, got 1"):
+            call(Stack(Recurrent(cells.CTRNN(3, 4)), nn.Linear(4, 2)), TASK)
         with pytest.raises(TypeError, match=r"Stack\(Recurrent\(cell\)"):
             call(cells.CTRNN(1, 2), TASK)
         with pytest.raises(RecurraError, match="time first"):

@@ -60,7 +60,7 @@ EXPERIMENTS = {
     "reach": Experiment("reach:run", "A GRU moves a two-link arm to targets, with late feedback"),
     "flip-flop": Experiment("flip_flop:run", "A network holds three bits in eight attractors"),
     "retinal-waves": Experiment(
-        "retinal_waves:run", "Spontaneous waves sharpen a map that shuffled activity leaves coarse"
+        "retinal_waves:run", "Spontaneous waves sharpen a map; shuffled activity breaks it up"
     ),
     "sorn": Experiment("sorn:run", "Three kinds of plasticity teach a binary network to count"),
 }

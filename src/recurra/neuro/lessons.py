@@ -55,7 +55,11 @@ class Lesson:
         lengths = batch.lengths if min(batch.lengths) < len(batch.inputs) else None
         loss = partial(self._loss, self.rate_penalty / max(sum(batch.lengths), 1))
         targets = batch.targets, batch.mask
-        return self.rule.backward(self._layer, inputs, targets, loss, lengths=lengths)[0]
+        try:
+            return self.rule.backward(self._layer, inputs, targets, loss, lengths=lengths)[0]
+        except (RuntimeError, TypeError):
+            self.network(batch.inputs[:1])  # if the inputs do not fit, the network says how
+            raise
 
     def _loss(self, penalty: float, outputs: Tree, targets: tuple[Tensor, Tensor]) -> Tensor:
         if self._is_fused:
@@ -74,7 +78,7 @@ class Lesson:
             return False
         layer, readout = network
         hooks = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
-        return (
+        return bool(
             self.loss is trial_loss
             and type(self.rule) in (BPTT, TruncatedBPTT)
             and readout.out_features == self.output_size
