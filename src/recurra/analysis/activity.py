@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 
+from recurra.analysis.arguments import CallOptions, full_lengths, plain_copy, require_layer
 from recurra.analysis.drawing import new_figure, plain, whole_ticks
-from recurra.analysis.dynamics import CallOptions, full_lengths, plain_copy, require_layer
 from recurra.engine import tree
 from recurra.engine.tree import Tree
 from recurra.extras import require

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from recurra.analysis.arguments import Values, as_array, full_lengths
 from recurra.analysis.drawing import GREY, new_figure, plain
-from recurra.analysis.dynamics import Values, as_array, full_lengths
 from recurra.layers.layer import Lengths
 
 if TYPE_CHECKING:

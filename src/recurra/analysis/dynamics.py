@@ -1,32 +1,20 @@
 """Any one-way layer as a map from an input and one flat state vector to the next vector."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, TypedDict
+from collections.abc import Iterator
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
+from recurra.analysis.arguments import full_lengths, plain_copy, require_layer
 from recurra.engine import Backend, tree
 from recurra.engine.tree import Tree
 from recurra.layers import Bidirectional, Recurrent, Stack, arguments
-from recurra.layers.copying import frozen_copy
 from recurra.layers.layer import Layer, Lengths
 from recurra.layers.recurrent import swap_leading_axes
 from recurra.layers.steps import cell_step
 
 # Below this many steps, the plain loop is done before a new kernel has compiled.
 COMPILED_FROM = 500
-
-Values = Tensor | np.ndarray | Sequence[Any]
-
-
-class CallOptions(TypedDict, total=False):
-    """As in a call of the layer."""
-
-    state: Tree
-    lengths: Lengths
-    context: Tree
 
 
 class Dynamics(nn.Module):
@@ -174,37 +162,6 @@ class Driven:
         times = torch.arange(self.steps)[:, None]
         mirrored = torch.where(times < self.lengths, self.lengths - 1 - times, times)
         return values[mirrored, torch.arange(self.rows)]
-
-
-def require_layer(layer: Any) -> None:
-    if not isinstance(layer, Layer):
-        raise TypeError(
-            f"expected a Recurrent, a Stack or a Bidirectional, got {type(layer).__name__}; "
-            "a cell is analysed as Recurrent(cell)"
-        )
-
-
-def full_lengths(lengths: Lengths, steps: int, rows: int) -> Tensor:
-    checked = arguments.checked_lengths([steps] * rows if lengths is None else lengths, steps, rows)
-    if not checked.any():
-        raise ValueError("there is no step to analyse: every sequence is empty")
-    return checked.cpu()
-
-
-def as_array(values: Values | float) -> np.ndarray:
-    if not isinstance(values, Tensor):
-        return np.asarray(values)
-    values = values.detach().cpu().to_dense()
-    return (values.float() if values.dtype is torch.bfloat16 else values).numpy()
-
-
-def plain_copy(layer: Layer) -> Layer:
-    """A frozen copy in eval mode that compiles nothing."""
-    copy = frozen_copy(layer).eval()
-    for part in copy.modules():
-        if isinstance(part, Recurrent):
-            part.backend = "reference"
-    return copy
 
 
 def gradient(result: Tensor, source: Tensor, seed: Tensor) -> Tensor:

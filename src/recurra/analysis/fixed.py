@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from recurra.analysis.arguments import require_layer
 from recurra.analysis.drawing import BLUE, GREY, ORANGE, RED, new_figure
-from recurra.analysis.dynamics import Driven, require_layer
+from recurra.analysis.dynamics import Driven
 from recurra.engine import tree
 from recurra.engine.tree import Tree
 from recurra.layers import arguments

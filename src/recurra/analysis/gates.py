@@ -8,8 +8,9 @@ import numpy as np
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from recurra.analysis.arguments import CallOptions
 from recurra.analysis.drawing import BLUE, GREY, new_figure, plain
-from recurra.analysis.dynamics import CallOptions, Driven
+from recurra.analysis.dynamics import Driven
 from recurra.analysis.runs import driven_cells
 from recurra.cells import exposed_values
 from recurra.engine.tree import Tree

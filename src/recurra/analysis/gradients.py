@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Literal, Unpack
 import numpy as np
 import torch
 
+from recurra.analysis.arguments import CallOptions
 from recurra.analysis.drawing import GREY, new_figure, plain, whole_ticks
-from recurra.analysis.dynamics import CallOptions, Driven, gradient, random_directions
+from recurra.analysis.dynamics import Driven, gradient, random_directions
 from recurra.engine.tree import Tree
 from recurra.layers.layer import Layer
 

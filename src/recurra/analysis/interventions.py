@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from recurra.analysis.dynamics import CallOptions, require_layer
+from recurra.analysis.arguments import CallOptions, require_layer
 from recurra.analysis.runs import named_layers
 from recurra.engine import Scanner, tree
 from recurra.engine.tree import Tree

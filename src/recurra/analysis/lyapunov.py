@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from recurra.analysis.arguments import CallOptions
 from recurra.analysis.drawing import GREY, new_figure, plain, whole_ticks
-from recurra.analysis.dynamics import CallOptions, Driven, random_directions
+from recurra.analysis.dynamics import Driven, random_directions
 from recurra.engine.tree import Tree
 from recurra.layers.layer import Layer
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from recurra.analysis.arguments import Values, as_array
 from recurra.analysis.drawing import new_figure, plain
-from recurra.analysis.dynamics import Values, as_array
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

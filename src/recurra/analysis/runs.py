@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
-from recurra.analysis.dynamics import CallOptions, Driven, plain_copy, require_layer
+from recurra.analysis.arguments import CallOptions, plain_copy, require_layer
+from recurra.analysis.dynamics import Driven
 from recurra.engine import tree
 from recurra.engine.tree import Tree
 from recurra.layers import Recurrent

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from recurra.analysis.arguments import CallOptions
 from recurra.analysis.drawing import GREY, new_figure
-from recurra.analysis.dynamics import CallOptions
 from recurra.analysis.fixed import FixedPoints
 from recurra.analysis.runs import driven_cells
 from recurra.engine.tree import Tree

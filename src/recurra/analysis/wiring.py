@@ -7,8 +7,8 @@ import numpy as np
 from torch import nn
 
 from recurra.analysis.activity import COLOUR_MAP
+from recurra.analysis.arguments import Values, as_array
 from recurra.analysis.drawing import new_figure, plain
-from recurra.analysis.dynamics import Values, as_array
 from recurra.layers import Recurrent
 
 if TYPE_CHECKING:
