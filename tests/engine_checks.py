@@ -34,14 +34,17 @@ def relative_error(found, expected):
     return float((found - expected).norm() / expected.norm().clamp_min(1e-30))
 
 
-def results_and_gradients(layer, x, **options):
+def results_and_gradients(layer, x, method=None, **options):
     torch.manual_seed(1)
-    results = tree.leaves(layer(x, **options))
+    results = tree.leaves((method or layer)(x, **options))
     given = tree.leaves((x, options.get("state"), options.get("context")))
     sources = [tensor for tensor in (*given, *layer.parameters()) if tensor.requires_grad]
-    terms = [(r * torch.randn(r.shape, dtype=r.dtype)).sum() for r in results if r.requires_grad]
+    floats = [each for each in results if each.is_floating_point()]
+    # Drawn for all, since a result that is constant may require a gradient on one path only.
+    terms = [(r * torch.randn(r.shape, dtype=r.dtype)).sum() for r in floats]
+    terms = [term for term in terms if term.requires_grad]
     if not terms:
-        return results
+        return [*results, *map(torch.zeros_like, sources)]
     return [*results, *torch.autograd.grad(sum(terms), sources, materialize_grads=True)]
 
 
@@ -51,12 +54,17 @@ def assert_layer_matches(layer, x, **options):
     layer.backend = "reference"
     expected = results_and_gradients(layer, x, **options)
     layer.backend = backend
-    precision = next(layer.parameters(), torch.zeros(())).dtype
+    assert_close(found, expected, next(layer.parameters(), torch.zeros(())).dtype)
+
+
+def assert_close(found, expected, precision, least_share=1e-4):
     # A gradient that cancels to nothing has no relative error to speak of.
-    floor = 1e-2 * max(float(tensor.detach().double().norm()) for tensor in expected)
+    floor = least_share * max(
+        (float(each.detach().double().norm()) for each in expected), default=0
+    )
     for position, (ours, theirs) in enumerate(zip(found, expected, strict=True)):
         assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype), position
-        scale = max(float(theirs.detach().double().norm()), floor * 1e-2)
+        scale = max(float(theirs.detach().double().norm()), floor)
         error = float((ours.detach().double() - theirs.detach().double()).norm())
         assert error <= TOLERANCE[precision] * scale, f"tensor {position}: {error / scale:.1e}"
 

@@ -4,6 +4,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+import recurra
+
 
 class Spike(torch.autograd.Function):
     @staticmethod
@@ -25,7 +27,7 @@ def _overwritten(x):
 
 def _grouped(x):
     groups = next(n for n in (3, 2, 1) if x.shape[1] % n == 0)
-    return x.reshape(len(x), groups, -1).softmax(1).transpose(1, 2).flatten(1)
+    return x.reshape(len(x), groups, x.shape[1] // groups).softmax(1).transpose(1, 2).flatten(1)
 
 
 UNARY = [
@@ -57,12 +59,14 @@ WIDTHS = 1, 2, 3, 7, 8, 16, 17, 33, 70
 class RandomCell(nn.Module):
     """A list of instructions, each making a value from earlier ones."""
 
-    def __init__(self, chance, instructions=10):
+    unary, binary = UNARY, BINARY
+
+    def __init__(self, chance, instructions=10, more_widths=()):
         super().__init__()
         self.inputs = chance.choice(WIDTHS)
         self.sizes = [chance.choice(WIDTHS) for _ in range(chance.randint(1, 3))]
         self.linears, self.gains, self.program = nn.ModuleList(), nn.ParameterList(), []
-        widths = [self.inputs, *self.sizes]
+        widths = [self.inputs, *self.sizes, *more_widths]
         for _ in range(instructions):
             self._grow(chance, widths)
         self.results = [self._fitted(chance, widths, size) for size in self.sizes]
@@ -75,11 +79,11 @@ class RandomCell(nn.Module):
             ["unary", "unary", "binary", "binary", "linear", "cat", "slice", "gain"]
         )
         if kind == "unary":
-            instruction = kind, chance.randrange(len(UNARY)), first
+            instruction = kind, chance.randrange(len(self.unary)), first
         elif kind == "binary":
             instruction = (
                 kind,
-                chance.randrange(len(BINARY)),
+                chance.randrange(len(self.binary)),
                 first,
                 self._fitted(chance, widths, width),
             )
@@ -116,16 +120,105 @@ class RandomCell(nn.Module):
         return tuple(torch.zeros(batch_size, size) for size in self.sizes)
 
     def forward(self, x, state):
-        values = [x, *state]
+        values = self._run([x, *state])
+        return values[self.output], tuple(values[result].tanh() for result in self.results)
+
+    def _run(self, values):
         for kind, detail, *sources in self.program:
             values.append(self._apply_one(kind, detail, *(values[source] for source in sources)))
-        return values[self.output], tuple(values[result].tanh() for result in self.results)
+        return values
 
     def _apply_one(self, kind, detail, *args):
         if kind in ("unary", "binary"):
-            return (UNARY if kind == "unary" else BINARY)[detail](*args)
+            return (self.unary if kind == "unary" else self.binary)[detail](*args)
         if kind == "linear":
             return self.linears[detail](*args)
         if kind == "cat":
             return torch.cat(args, -1)
         return args[0][:, detail] if kind == "slice" else args[0] * self.gains[detail].sigmoid()
+
+
+def _first(x, count):
+    """That many columns, repeated if there are too few."""
+    return x.repeat(1, -(-count // x.shape[1]))[:, :count]
+
+
+def _dominant(x, size):
+    """A matrix for each row, far from singular."""
+    entries = _first(x, size * size).tanh().reshape(-1, size, size)
+    return entries + (size + 1) * torch.eye(size, dtype=x.dtype).flip(0)
+
+
+def _solved(a, b):
+    return _first(torch.linalg.solve(_dominant(a, 3), _first(b, 3)), a.shape[1])
+
+
+def _assigned(a, b):
+    a, columns = a.clone(), sorted({0, a.shape[1] // 2, a.shape[1] - 1}, reverse=True)
+    a[:, columns] = b[:, : len(columns)]
+    return a
+
+
+def _attended(a, b):
+    return ((a[:, :, None] * b[:, None, :]).softmax(-1) * b[:, None, :]).sum(-1)
+
+
+MORE_UNARY = [
+    *(functional.gelu, functional.mish, functional.logsigmoid, functional.hardswish, torch.atan),
+    lambda x: x.cumsum(-1) / x.shape[1] if x.shape[1] <= 256 else x,
+    lambda x: x.log_softmax(-1),
+    lambda x: x - x.logsumexp(-1, keepdim=True),
+    lambda x: functional.rms_norm(x, x.shape[1:], eps=0.1),
+    lambda x: functional.pad(x, (1, 0), value=0.3)[:, :-1],
+    lambda x: x * x[:, [x.shape[1] - 1, 0]].sum(-1, keepdim=True).tanh(),
+    lambda x: x + x.gather(1, x.argmin(-1, keepdim=True)).sin(),
+    lambda x: x.masked_fill(x < -0.21, 0.1),
+    lambda x: x * torch.bernoulli(torch.full_like(x, 0.7)),
+    lambda x: x + torch.linalg.det(_dominant(x, 2))[:, None] / 9,
+    lambda x: _first(torch.linalg.inv(_dominant(x, 2)).flatten(1), x.shape[1]),
+]
+MORE_BINARY = [
+    *(torch.logaddexp, _solved, _assigned, _attended),
+    lambda a, b: torch.atan2(a, 1 + b * b),
+    lambda a, b: _first(torch.linalg.cross(_first(a, 3), _first(b, 3).cos()), a.shape[1]),
+    lambda a, b: (a[:, :, None] * b[:, None, :]).tril().mean(1),
+]
+VOCABULARY = 11
+
+
+class RichCell(RandomCell):
+    """May also have tokens, a context, a sparse matrix, a matrix as state and named values."""
+
+    unary, binary = UNARY + MORE_UNARY, BINARY + MORE_BINARY
+
+    def __init__(self, chance):
+        context, memory = (chance.choice([0, chance.choice(WIDTHS[:7])]) for _ in range(2))
+        super().__init__(chance, chance.randint(3, 9), [each for each in (context, memory) if each])
+        self.context, self.memory = context, memory
+        self.embedding = nn.Embedding(VOCABULARY, self.inputs) if chance.random() < 0.3 else None
+        weight = torch.randn(self.sizes[0], self.sizes[0])
+        sparse = (weight * (weight.abs() > 1.2) / 4).to_sparse()
+        self.register_buffer("sparse", sparse if chance.random() < 0.25 else None)
+        self.named = -1 - chance.randrange(len(self.program))
+
+    def initial_state(self, batch_size, context=None):
+        state = tuple(torch.full((batch_size, size), 0.1) for size in self.sizes)
+        if context is not None:
+            state = state[0] + context[:, :1], *state[1:]
+        return (*state, torch.zeros(batch_size, self.memory, self.memory)) if self.memory else state
+
+    def forward(self, x, state, context=None):
+        x = x if self.embedding is None else self.embedding(x)
+        first, *others = state[:-1] if self.memory else state
+        if self.sparse is not None:
+            first = functional.linear(first, self.sparse)
+        values = [x, first, *others] + ([context] if self.context else [])
+        if self.memory:
+            values.append((state[-1] * _first(x, self.memory)[:, None]).mean(2))
+        values = self._run(values)
+        recurra.expose("named", values[self.named])
+        following = tuple(values[result].tanh() for result in self.results)
+        if self.memory:
+            key = _first(following[0], self.memory)
+            following += (0.8 * state[-1] + key[:, :, None] * key[:, None].sigmoid(),)
+        return values[self.output], following
