@@ -23,6 +23,8 @@ from recurra.errors import RecurraError
 
 FORMAT_VERSION = 1
 MANIFEST = "recurra.json"
+CHECKPOINT = "recurra-checkpoint"
+"""Within a model's folder, that of the run which has yet to end."""
 _WEIGHTS_NAME = re.compile(r"weights-[0-9a-f]{16}\.safetensors")
 _OWN_NAME = re.compile(rf"{_WEIGHTS_NAME.pattern}|\..*\.partial")
 
@@ -69,6 +71,11 @@ def write_model(
 def read_model(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """What `write_model` was given, verified against the checksum."""
     if not (folder / MANIFEST).is_file():
+        if holds_model(folder / CHECKPOINT):
+            raise RecurraError(
+                f"There is no model in {folder} yet, only an unfinished run. If it has stopped, "
+                "give its command again with --resume."
+            )
         raise RecurraError(f"There is no model in {folder}: {MANIFEST} is missing.")
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
@@ -79,7 +86,12 @@ def read_model(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
             )
         if not _WEIGHTS_NAME.fullmatch(manifest["weights"]):
             raise damaged(folder, f"{MANIFEST} names no weights file")
-        content = (folder / manifest["weights"]).read_bytes()
+        if not isinstance(manifest["model"], dict):
+            raise damaged(folder, f"{MANIFEST} describes no model")
+        # Reading a device or a pipe in its place might never end.
+        if (path := folder / manifest["weights"]).exists() and not path.is_file():
+            raise damaged(folder, f"{path.name} is not a file")
+        content = path.read_bytes()
         if _checksum(manifest["model"], content) != manifest["sha256"]:
             raise damaged(folder, "its files were cut short or edited after saving")
         return manifest["model"], unpack(content)
@@ -131,7 +143,7 @@ def _checksum(model: Mapping[str, Any], weights: bytes) -> str:
 
 def _weights_in_use(folder: Path) -> str:
     """The file that the manifest names, or "" if that cannot be told."""
-    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError, RecursionError):
         name = json.loads((folder / MANIFEST).read_bytes())["weights"]
         if _WEIGHTS_NAME.fullmatch(name):
             return name

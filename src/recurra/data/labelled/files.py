@@ -1,7 +1,6 @@
 """Examples that are a file each: sounds, pictures, clips, arrays and texts."""
 
 import os
-import zipfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -90,7 +89,7 @@ def load_arrays(path: Path) -> Any:
             return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
     except OSError as error:
         raise RecurraError(f"Cannot read {path}: {error.strerror or error}.") from error
-    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile) as error:
+    except Exception as error:  # zipfile, zlib and NumPy's header parser each have their own
         raise RecurraError(
             f"{path} is damaged, or holds Python objects, which are never unpickled."
         ) from error

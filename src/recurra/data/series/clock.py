@@ -43,6 +43,19 @@ class Clock:
     days: tuple[int, ...] = ()
     """For two or three steps a month, their days in it. 31 is any month's last."""
 
+    def is_consistent(self) -> bool:
+        """Whether a clock that was loaded can count."""
+        least = 1e-300 if self.unit == "number" else 1
+        in_week = not self.slots or (self.unit == "duration" and self.step <= DAY and self.weekdays)
+        return (
+            least <= self.step < np.inf
+            and abs(self.origin) < np.inf
+            and bool(in_week)
+            and all(1 <= day <= 31 for day in (self.day, *self.days))
+            and all(day in ALL_WEEK for day in self.weekdays)
+            and all(0 <= slot < DAY / self.step for slot in self.slots)
+        )
+
     def steps(self, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each time's step, and whether it falls on a weekday and time of day that exist."""
         if self.days:

@@ -109,7 +109,10 @@ def named(table: Table, names: str | None, flag: str) -> list[str]:
     if not names:
         return []
     whole = table.find(None, [names], flag)
-    parts = [whole] if whole else next(csv.reader([names], skipinitialspace=True))
+    try:
+        parts = [whole] if whole else next(csv.reader([names], skipinitialspace=True))
+    except csv.Error:
+        raise RecurraError(f"{flag} must be names between commas, not {names[:40]!r}.") from None
     return list(dict.fromkeys(str(table.find(part, (), flag)) for part in parts))
 
 

@@ -1,13 +1,14 @@
 """A panel as a network's inputs. Every step is scaled by its own series' past, and nothing else."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 from pandas.api.indexers import BaseIndexer
 
 from recurra.data.series.panel import Panel
+from recurra.stored import between
 
 # Rarer categories look like one that was never seen.
 MOST_CATEGORIES = 32
@@ -34,7 +35,7 @@ class Covariate:
 class Scaling:
     """The few constants that come from the training data. They hold for any series."""
 
-    memory: int
+    memory: Annotated[int, between(1, 10**6)]
     """The steps over which a series' mean and scale are taken."""
     covariates: list[Covariate]
     units: list[float]

@@ -4,7 +4,7 @@ import math
 import os
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import torch
@@ -19,6 +19,7 @@ from recurra.models.hopfield.coding import Coding, read_numbers, read_patterns
 from recurra.models.hopfield.rules import STORAGE
 from recurra.models.reservoirs import storage
 from recurra.models.reservoirs.estimator import UnfittedError
+from recurra.stored import between, conform
 
 RULES = *STORAGE, "modern"
 UPDATES = "asynchronous", "synchronous"
@@ -138,6 +139,7 @@ class Hopfield(BaseEstimator):  # type: ignore[misc]
 
     @property
     def weights_(self) -> np.ndarray:
+        """The (units, units) matrix. The modern rule has none."""
         self._require_fitted()
         if "patterns" in self._parts:
             raise AttributeError("The modern rule has no weights_: it keeps the patterns.")
@@ -151,8 +153,11 @@ class Hopfield(BaseEstimator):  # type: ignore[misc]
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> Self:
+        """The memory that `save` wrote."""
         with storage.reading(Path(folder), "Hopfield") as content:
-            return cls(**content["settings"])._adopt(Coding(*content["coding"]), content["cell"])
+            coding, parts = Coding(*content["coding"]), content["cell"]
+            _check_stored(coding, parts)
+            return cls(**content["settings"])._adopt(coding, parts)
 
     def _adopt(self, coding: Coding, parts: dict[str, Any]) -> Self:
         """`parts` are a cell's arguments. Also sets how many steps pass between looks at it."""
@@ -210,6 +215,25 @@ class Hopfield(BaseEstimator):  # type: ignore[misc]
             raise RecurraError(f"beta must be None or above 0 and below 1e15, not {self.beta!r}.")
         _check_whole("max_steps", self.max_steps, 1)
         _check_whole("seed", self.seed, 0)
+
+
+def _check_stored(coding: Coding, parts: dict[str, Any]) -> None:
+    positive = Annotated[float, between(1e-300, 1e300)]
+    shape = tuple[Annotated[int, between(1, math.inf)], ...]
+    fields = {"shape": shape, "centre": np.ndarray, "scale": positive}
+    conform(coding._asdict(), fields | {"values": Literal[None, (-1, 1), (0, 1)]}, "coding")
+    units = math.prod(coding.shape)
+    conform(coding.centre.shape, Literal[(1,), (units,)], "coding.centre.shape")
+    shapes = {
+        "weight": (
+            lambda weight: weight.shape == (units, units),
+            lambda weight: weight.equal(weight.T) and not weight.diagonal().any(),  # so recall ends
+        ),
+        "order": lambda order: order.sort().values.equal(torch.arange(len(parts["weight"]))),
+        "patterns": lambda patterns: patterns.shape[1:] == (units,),
+        "beta": float,
+    }
+    conform(parts, shapes, "cell")
 
 
 def _check_whole(name: str, value: Any, least: int) -> None:

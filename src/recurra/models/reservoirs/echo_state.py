@@ -20,6 +20,8 @@ from recurra.models.reservoirs.sequences import Sequences, Targets, read_sequenc
 
 # The readout's Gram matrix then takes 20 GB.
 MOST_UNITS = 50_000
+MOST_CONNECTIONS = 10**8
+MOST_GENERATED = 10**8
 # From this size, and up to these densities, a sparse product is the faster.
 SPARSE_UNITS = 128
 SPARSE_DENSITY = {torch.float32: 0.1, torch.float64: 0.2}
@@ -94,20 +96,21 @@ class EchoStateNetwork(ReservoirEstimator):
         ]
         if len(penalties) > 1 or not penalties[0]:
             raise RecurraError(f"partial_fit needs one ridge above 0, not {self.ridge!r}.")
-        if not fitted:
-            self._start(inputs, targets, warmup)
-            zeros = torch.zeros(self._outputs, self._width() + 1, dtype=torch.float64)
-            self._set_readout(Solution(zeros[:, :-1], zeros[:, -1]))
-        if not hasattr(self, "inverse_"):
-            self.ridge_ = penalties[0]
-            self.inverse_ = np.eye(self._width() + 1) / self.ridge_
-        with self._training():
-            for x, wanted in zip(inputs.items, targets.items, strict=True):
-                if inputs.several:
-                    self.reset()
-                if warmup:
-                    self._scores(x[:warmup], resume=True)
-                self._learn(torch.cat([x, wanted], 1)[warmup:])
+        with self._all_or_nothing():
+            if not fitted:
+                self._start(inputs, targets, warmup)
+                zeros = torch.zeros(self._outputs, self._width() + 1, dtype=torch.float64)
+                self._set_readout(Solution(zeros[:, :-1], zeros[:, -1]))
+            if not hasattr(self, "inverse_"):
+                self.ridge_ = penalties[0]
+                self.inverse_ = np.eye(self._width() + 1) / self.ridge_
+            with self._training():
+                for x, wanted in zip(inputs.items, targets.items, strict=True):
+                    if inputs.several:
+                        self.reset()
+                    if warmup:
+                        self._scores(x[:warmup], resume=True)
+                    self._learn(torch.cat([x, wanted], 1)[warmup:])
         return self
 
     def generate(self, steps: int) -> np.ndarray:
@@ -117,6 +120,8 @@ class EchoStateNetwork(ReservoirEstimator):
         """
         self._require("coef_")
         require_count("steps", steps, least=1)
+        if steps > MOST_GENERATED:
+            raise RecurraError(f"A call generates up to {MOST_GENERATED:,} steps, not {steps:,}.")
         if self._pooled or not (self._feeds_back or self._outputs == self._inputs):
             raise RecurraError(
                 "To generate, fit each step's next input, as in fit(X[:-1], X[1:]), "
@@ -140,10 +145,15 @@ class EchoStateNetwork(ReservoirEstimator):
             raise RecurraError("With feedback_scaling, first fit a y that has a row for each step.")
         super()._start(inputs, targets, warmup)
 
+    def _units(self) -> int:
+        return self.units
+
     def _make_cell(self, inputs: int, outputs: int) -> nn.Module:
         require_sizes(units=self.units)
         if self.units > MOST_UNITS:
             raise ValueError(f"units must be at most {MOST_UNITS:,}, got {self.units:,}")
+        if isinstance(self.density, Real) and self.density * self.units**2 > MOST_CONNECTIONS:
+            raise ValueError(f"density x units x units must be at most {MOST_CONNECTIONS:,}")
         cell = Reservoir(
             inputs,
             self.units,
@@ -207,7 +217,7 @@ class EchoStateNetwork(ReservoirEstimator):
         weight, inverse = (each[0].double() for each in estimate)
         if not weight.isfinite().all():
             raise RecurraError(
-                "Recursive least squares lost its precision, and this sequence was not learnt. "
+                "Recursive least squares lost its precision, and nothing of this call was learnt. "
                 "Raise ridge or forgetting, or give float64 data."
             )
         self.state_, self.inverse_ = h, inverse.numpy()

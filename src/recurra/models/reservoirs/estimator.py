@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 import torch
@@ -32,11 +32,23 @@ from recurra.models.reservoirs.sequences import (
     read_targets,
     require_columns,
 )
+from recurra.stored import between, conform
 
 # Without `valid`, the penalty is chosen on this share of the rows.
 VALIDATION_SHARE = 0.2
 POOLINGS = "mean", "last"
 _GENERATOR_LOCK = threading.RLock()
+
+# What a saved estimator may set, beside its settings and weights.
+_ARRAYS = {"coef_", "intercept_", "inverse_", "classes_", "feature_names_in_"}
+_COUNTS = "_inputs", "_outputs", "_seed", "_fits", "n_features_in_", "warmup_"
+_FLAGS = "_single", "_pooled", "_flat"
+_FITTED = (
+    dict.fromkeys(_ARRAYS, np.ndarray)
+    | dict.fromkeys(_COUNTS, Annotated[int, between(0, np.inf)])
+    | dict.fromkeys(_FLAGS, bool)
+    | {"ridge_": float, "_drawn_with": dict}
+)
 
 
 class UnfittedError(RecurraError, NotFittedError):  # type: ignore[misc]
@@ -63,6 +75,10 @@ class ReservoirEstimator(TransformerMixin, BaseEstimator, ABC):  # type: ignore[
     def _make_cell(self, inputs: int, outputs: int) -> nn.Module:
         """A cell with a `hidden_size`. It draws from torch's generator, which has been seeded."""
 
+    def _units(self) -> int:
+        """The `hidden_size` that the settings ask for, which loading checks before it draws."""
+        raise NotImplementedError
+
     def _drive(self, x: Tensor, y: Tensor | None) -> Tensor:
         """The cell's input for one sequence; `y` is given in fitting by step."""
         return x
@@ -78,15 +94,17 @@ class ReservoirEstimator(TransformerMixin, BaseEstimator, ABC):  # type: ignore[
 
         Where `ridge` leaves a choice, it is made on `valid`, an (X, y) pair. Without that, it is
         made on the last fifth of the steps, or every fifth sequence, which are then fitted too.
+        If it fails or is interrupted, an earlier fit stands.
         """
         inputs = read_sequences(X)
         targets = None if y is None else read_targets(y, inputs)
         require_warmup(warmup, inputs)
         penalties = self._penalties()
-        self._start(inputs, targets, warmup)
-        if targets is not None:
-            with self._training():
-                self._set_readout(self._solve(inputs, targets, penalties, valid))
+        with self._all_or_nothing():
+            self._start(inputs, targets, warmup)
+            if targets is not None:
+                with self._training():
+                    self._set_readout(self._solve(inputs, targets, penalties, valid))
         return self
 
     def transform(self, X: Any, *, resume: bool = False) -> Any:
@@ -159,17 +177,40 @@ class ReservoirEstimator(TransformerMixin, BaseEstimator, ABC):  # type: ignore[
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> Self:
+        """What `save` wrote, ready to go on from its `state_`."""
         with storage.reading(Path(folder), cls.__name__) as content:
-            model = cls(**content["fitted"]["_drawn_with"])
-            model.__dict__.update(content["fitted"])
+            fitted, weights = content["fitted"], content["weights"]
+            conform(fitted, (_FITTED, lambda keys: {*_COUNTS, *_FLAGS} <= {*keys}), "fitted")
+            model = cls(**fitted["_drawn_with"])
+            vars(model).update({name: fitted[name] for name in fitted.keys() & _FITTED.keys()})
+            units, inputs = weights["input_weight"].shape
+            if model._units() != units or model._inputs > inputs:
+                raise ValueError("the sizes in the manifest are not those of the weights")
             model._draw()
-            model.reservoir_.load_state_dict(content["weights"])
+            model.reservoir_.load_state_dict(weights)
+            model._check_fitted()
             model.set_params(**content["settings"])
             if content["state"] is not None:
                 parts = iter(content["state"])
                 rest = model.reservoir_.initial_state(1)
-                model.state_ = tree.map_tensors(lambda _: next(parts), rest)
+                model.state_ = tree.map_tensors(lambda each: next(parts).view_as(each), rest)
         return model
+
+    def _check_fitted(self) -> None:
+        """That what was loaded agrees with the reservoir."""
+        cell = self.reservoir_
+        cell(torch.zeros_like(cell.input_weight[:1]), cell.initial_state(1))
+        shapes: dict[str, tuple[int, ...]]
+        shapes = {"feature_names_in_": (self._inputs,), "classes_": (self._outputs,)}
+        if self._outputs:
+            width = self._width()
+            shapes |= {"coef_": (self._outputs, width), "intercept_": (self._outputs,)}
+            shapes |= {"inverse_": (width + 1, width + 1)}
+        for name in _ARRAYS & vars(self).keys():
+            if getattr(self, name).shape != shapes.get(name):
+                raise ValueError(f"{name} cannot have the shape {getattr(self, name).shape}")
+        if hasattr(self, "coef_"):
+            self._readout()
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -215,6 +256,18 @@ class ReservoirEstimator(TransformerMixin, BaseEstimator, ABC):  # type: ignore[
         self._layer, self.state_ = Recurrent(self.reservoir_), None
         # Layers that hold the reservoir and more, kept so that each is traced once.
         self._joined: dict[str, Recurrent] = {}
+
+    @contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        """Fitting replaces attributes and changes none in place, so the old ones can come back."""
+        before = dict(vars(self))
+        try:
+            yield
+        except BaseException:
+            self.__dict__ = before
+            if hasattr(self, "coef_"):
+                self._joined = {}  # they may hold the new readout
+            raise
 
     @contextmanager
     def _training(self) -> Iterator[None]:

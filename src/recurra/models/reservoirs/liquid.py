@@ -62,11 +62,14 @@ class LiquidStateMachine(ReservoirEstimator):
         self.input_density, self.input_scaling = input_density, input_scaling
         self.ridge, self.pooling, self.seed = ridge, pooling, seed
 
+    def _units(self) -> int:
+        return math.prod(map(int, self.grid))
+
     def _make_cell(self, inputs: int, outputs: int) -> Liquid:
         sizes = list(self.grid) if isinstance(self.grid, Iterable) else []
         if len(sizes) != 3 or not all(isinstance(size, Integral) and size > 0 for size in sizes):
             raise ValueError(f"grid must be three whole numbers above 0, not {self.grid!r}.")
-        if math.prod(map(int, sizes)) > MOST_NEURONS:
+        if self._units() > MOST_NEURONS:
             raise ValueError(f"a grid of {self.grid} has more than {MOST_NEURONS:,} neurons.")
         numbers = {}
         for name, (least, most) in RANGES.items():

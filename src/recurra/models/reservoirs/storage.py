@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from recurra.errors import RecurraError
-from recurra.saving import damaged, read_model, write_model
+from recurra.saving import read_model, write_model
+from recurra.stored import SPARE_NUMBERS, as_damage
 
 
 def write(folder: Path, estimator: str, content: Mapping[str, Any], *, overwrite: bool) -> None:
@@ -26,10 +27,8 @@ def reading(folder: Path, estimator: str) -> Iterator[dict[str, Any]]:
     if description.get("estimator") != estimator:
         found = description.get("estimator") or f"{description.get('task')} model"
         raise RecurraError(f"{folder} holds a saved {found}, which {estimator} cannot load.")
-    try:
+    with as_damage(folder):
         yield _decode(description["content"], tensors)
-    except (KeyError, TypeError, RuntimeError, StopIteration) as error:
-        raise damaged(folder, f"{type(error).__name__}: {error}") from error
 
 
 def _encode(value: Any, tensors: dict[str, Tensor]) -> Any:
@@ -61,6 +60,8 @@ def _decode(value: Any, tensors: Mapping[str, Tensor]) -> Any:
     match value:
         case ["sparse", parts]:
             indices, values, shape = _decode(parts, tensors)
+            if max(shape) > max(len(values), SPARE_NUMBERS):
+                raise ValueError(f"a sparse matrix of {len(values):,} entries cannot be {shape}")
             return torch.sparse_coo_tensor(indices, values, shape, check_invariants=True).coalesce()
         case ["tensor", name]:
             return tensors[name]
