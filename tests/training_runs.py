@@ -77,6 +77,7 @@ def wave(count, seed):
 TEXT = {"embedding_size": 8, "bptt": 16}
 RUNS = {
     "running text": ("lm", sentences, TEXT | {"cell": "lstm", "optimizer": "muon", "units": 16}),
+    "shampoo": ("lm", sentences, TEXT | {"cell": "gru", "units": 16}),
     "lines": ("lm", sentences, TEXT | {"sequences": "lines"}),
     "rtrl": ("lm", sentences, TEXT | {"rule": "rtrl"}),
     "eprop on lines": ("lm", sentences, TEXT | {"rule": "eprop", "sequences": "lines"}),

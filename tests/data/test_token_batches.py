@@ -17,7 +17,8 @@ sizes = st.sampled_from([1, 9, 1000])
 @settings(derandomize=True, deadline=None)
 @given(st.integers(1, 200), small, small, st.integers(0, 3), st.booleans())
 def test_running_text_scores_every_token_once(count, rows, steps, lead, shuffled):
-    corpus = RunningText(np.arange(1, count + 1, dtype=np.int32), 0, rows, steps, lead)
+    with patch.multiple(layouts, STRETCH_BATCHES=2, STRETCH_TOKENS=1):
+        corpus = RunningText(np.arange(1, count + 1, dtype=np.int32), 0, rows, steps, lead)
     batches = list(corpus.batches(np.random.default_rng(0) if shuffled else None))
     assert [batch.continues for batch in batches] == [False] + [True] * (len(corpus) - 1)
     assert all(len(batch.inputs) <= steps for batch in batches)
@@ -26,8 +27,16 @@ def test_running_text_scores_every_token_once(count, rows, steps, lead, shuffled
     scored = targets != IGNORED
     assert sorted(targets[scored].tolist()) == list(range(1, count + 1))
     assert torch.equal(targets[scored], inputs[scored] + 1)
-    assert torch.equal(inputs[1:], (inputs[:-1] + 1) % count)
+    jumps = (inputs[1:] != (inputs[:-1] + 1) % count).any(1).nonzero() + 1
+    assert (jumps % (2 * steps) == 0).all()
+    assert shuffled or not len(jumps)
     assert not scored[:lead, 1:].any()
+
+
+def test_a_training_row_visits_the_whole_of_a_long_text():
+    batches = RunningText(np.arange(100_000), 0, 4, 50).batches(np.random.default_rng(0))
+    quarters = {int(batch.targets[0, 0]) // 25_000 for batch in batches}
+    assert quarters == {0, 1, 2, 3}
 
 
 @settings(derandomize=True, deadline=None)
@@ -54,7 +63,7 @@ def test_each_sentence_comes_once_between_start_and_end(sentences, rows, steps, 
 @pytest.mark.parametrize("skip", [1, 7, 1000])
 def test_skipped_batches_are_not_built(skip):
     tokens = np.append(np.random.default_rng(0).integers(END, 9, 300), END)
-    with patch.multiple(layouts, POOL_BLOCKS=2, BLOCK_TOKENS=20):
+    with patch.multiple(layouts, POOL_BLOCKS=2, BLOCK_TOKENS=20, STRETCH_TOKENS=1):
         corpora = RunningText(tokens, START, 3, 4), Sentences(tokens, 3, 4)
     for corpus in corpora:
         whole = list(corpus.batches(np.random.default_rng(1)))

@@ -55,8 +55,9 @@ def test_a_classifier_learns_and_saves_as_any_other(rule, tmp_path):
 
 
 def test_the_rule_changes_the_recurrent_weights():
+    options = SMALL | {"epochs": 2, "optimizer": "adamw"}
     weights = [
-        recurra.train("lm", [echoes(40)], rule=rule, epochs=2, **SMALL).network.stack[0].cell
+        recurra.train("lm", [echoes(40)], rule=rule, **options).network.stack[0].cell
         for rule in ("bptt", "eprop")
     ]
     assert not torch.allclose(weights[0].recurrent.weight, weights[1].recurrent.weight)

@@ -14,6 +14,9 @@ from recurra.data.tokens import END, START
 IGNORED = -100
 """The target at places that are not scored."""
 
+# Running text is shuffled in stretches of at least this many batches and tokens. They are longer
+# where there would be more than so many.
+STRETCH_BATCHES, STRETCH_TOKENS, MOST_STRETCHES = 10, 500, 1 << 22
 # Sentences are sorted and shuffled in pools of up to this many blocks of about so many tokens.
 POOL_BLOCKS, BLOCK_TOKENS = 64, 1 << 16
 
@@ -47,6 +50,8 @@ class RunningText:
         self.rows = max(1, min(rows, len(tokens) // max(steps, 8 * lead)))
         self.stride = max(0, -(-(len(tokens) - lead) // self.rows))
         self.length = min(self.stride + lead, len(tokens))
+        least = max(STRETCH_BATCHES * steps, STRETCH_TOKENS, len(tokens) // MOST_STRETCHES)
+        self.stretch = -(-least // steps) * steps
 
     def __len__(self) -> int:
         return -(-self.length // self.steps)
@@ -54,18 +59,27 @@ class RunningText:
     def batches(self, random: np.random.Generator | None = None, skip: int = 0) -> Iterator[Batch]:
         """One pass, less its first `skip` batches.
 
-        With `random` it starts anywhere and wraps round, so that the cuts move.
+        With `random` it starts anywhere and wraps round, so that the cuts move. Rows also jump
+        after each stretch: read in order, the weights would follow whatever the topic just was.
         """
         offset = 0 if random is None else int(random.integers(self.target_count))
-        starts = np.arange(self.rows) * self.stride
-        for first in range(skip * self.steps, self.length, self.steps):
-            times = np.arange(first, min(first + self.steps, self.length))[:, None]
-            places = times + starts
-            unscored = (places >= self.target_count) | ((times < self.lead) & (starts > 0))
+        firsts = np.arange(0, self.length, self.stretch)
+        starts = firsts[:, None] + np.arange(self.rows) * self.stride
+        if random is not None and not self.lead:
+            random.shuffle(starts[: self.length // self.stretch].reshape(-1))
+        for number in range(skip * self.steps // self.stretch, len(firsts)):
+            first = int(firsts[number])
+            times = np.arange(min(self.stretch, self.length - first))[:, None]
+            places = times + starts[number]
+            leading = (first + times < self.lead) & (starts[number] > first)
+            unscored = (places >= self.target_count) | leading
             places = (places + offset) % self.target_count
-            inputs = np.where(places == 0, self.opening, _at(self.tokens, places - 1))
-            targets = np.where(unscored, IGNORED, _at(self.tokens, places))
-            yield Batch(_tensor(inputs), _tensor(targets), None, first > 0)
+            tokens = _at(self.tokens, np.vstack([places[0] - 1, places]))
+            inputs = np.where(places == 0, self.opening, tokens[:-1])
+            targets = np.where(unscored, IGNORED, tokens[1:])
+            for step in range(max(0, skip * self.steps - first), len(times), self.steps):
+                chunk = slice(step, step + self.steps)
+                yield Batch(_tensor(inputs[chunk]), _tensor(targets[chunk]), None, first + step > 0)
 
 
 class Sentences:

@@ -26,25 +26,21 @@ Tokenize = Callable[[Callable[[np.ndarray], None]], Notes]
 MOST_CACHE_BYTES = 16 * 10**9
 FORMAT = 1
 _FOOTER = struct.Struct("<QI")
-_RESIDENT_TOKENS = 1 << 22
 
 
 class MappedTokens:
-    """Indexed like an array. Gives pages back as it goes, so that memory use stays flat."""
+    """Indexed like an array. Gives the pages back after each read, so memory use stays flat."""
 
     def __init__(self, pages: mmap.mmap, dtype: str, count: int) -> None:
         self._pages, self._tokens = pages, np.frombuffer(pages, dtype, count)
-        self._touched = 0
 
     def __len__(self) -> int:
         return len(self._tokens)
 
     def __getitem__(self, places: slice | np.ndarray) -> np.ndarray:
         tokens = np.array(self._tokens[places])
-        self._touched += tokens.size
-        if self._touched > _RESIDENT_TOKENS and hasattr(mmap, "MADV_DONTNEED"):
+        if hasattr(mmap, "MADV_DONTNEED"):
             self._pages.madvise(mmap.MADV_DONTNEED)
-            self._touched = 0
         return tokens
 
 

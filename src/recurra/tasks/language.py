@@ -20,6 +20,7 @@ from recurra.tasks.model import Model, scored_end
 from recurra.tasks.next_token import Corpus, NextTokenObjective, checked_sampler, total_loss
 from recurra.tasks.options import COUNT, TEXT
 from recurra.tasks.options.language import LanguageOptions
+from recurra.tasks.options.language_sizing import sized
 
 # Scoring does not depend on how the model was trained. Rows of running text overlap by the lead.
 SCORING_ROWS, SCORING_STEPS, SCORING_LEAD = 32, 64, 128
@@ -55,6 +56,8 @@ class LanguageModel(Model[LanguageOptions]):
         by_line = options.sequences == "lines"
         reading = Reading(options.level, by_line, options.vocabulary_size, options.holdout)
         text = read_training(data, valid, reading)
+        if options.level == "char":
+            options = sized(options, len(text.tokens), len(text.counts))
         model = cls(text.tokenizer, options, cell)
         model.token_counts = text.counts
         model._start_from_frequencies()

@@ -1,4 +1,4 @@
-"""AdamW, lazily for sparse embeddings, and Muon for the cells' matrices.
+"""AdamW, lazily for sparse embeddings, and Muon or Shampoo for the cells' matrices.
 
 This calls PyTorch's fused AdamW kernel itself: `torch.optim` would first import the compiler stack,
 which takes longer than training a small model.
@@ -12,12 +12,13 @@ from torch import Tensor, nn
 
 from recurra.layers import Recurrent
 from recurra.training.schedule import Recipe
+from recurra.training.shampoo import MOST_COLUMNS, Shampoo
 
 EPSILON = 1e-8
 # Muon (Jordan et al., 2024): a quintic iteration that takes singular values close to 1.
 MUON_MOMENTUM = 0.9
 QUINTIC, ITERATIONS = (3.4445, -4.7750, 2.0315), 5
-# Its update is scaled to AdamW's usual size, so one learning rate serves both (Liu et al., 2025).
+# Updates are scaled to AdamW's usual size, so one learning rate serves all (Liu et al., 2025).
 UPDATE_SIZE = 0.2
 # A thinner matrix has too few directions to balance.
 LEAST_RANK = 16
@@ -43,13 +44,24 @@ class Optimizer:
         self.parameters = [each for each in network.parameters() if each.requires_grad]
         self.means = {each: torch.zeros_like(each) for each in self.parameters}
         self.squares = {each: torch.zeros_like(each) for each in self.parameters}
-        self.orthogonalized = _cell_matrices(network) if recipe.orthogonalize else set()
+        matrices = _cell_matrices(network)
+        self.orthogonalized = matrices if recipe.optimizer == "muon" else set()
+        self.whitened = {
+            each: Shampoo(each)
+            for each in self.parameters
+            if recipe.optimizer == "shampoo" and each in matrices and each.shape[1] <= MOST_COLUMNS
+        }
         self.steps = torch.zeros((), device=self.parameters[0].device)
+        self.updates = 0
+        """The same count, which can be read without waiting for the device."""
         network.zero_grad()
 
     def state(self) -> dict[str, Tensor]:
         moments = {"mean": self.means, "square": self.squares}
-        return {"steps": self.steps} | {
+        state = {"steps": self.steps}
+        for number, shampoo in enumerate(self.whitened.values()):
+            state |= {f"{name} {number}": value for name, value in shampoo.state().items()}
+        return state | {
             f"{name} {number}": values[each]
             for name, values in moments.items()
             for number, each in enumerate(self.parameters)
@@ -58,6 +70,7 @@ class Optimizer:
     def restore(self, state: Mapping[str, Tensor]) -> None:
         for name, value in self.state().items():
             value.copy_(state[name])
+        self.updates = int(self.steps)
 
     @torch.no_grad()
     def step(self, rate: float) -> None:
@@ -73,14 +86,20 @@ class Optimizer:
             slots[parameter] = _Slot(parts[0], gradient, *parts[1:])
 
         self.steps += 1
+        self.updates += 1
         if self.recipe.clip:
             _clip([slot.gradient for slot in slots.values()], self.recipe.clip)
         for matrix in [each for each in slots if each in self.orthogonalized]:
             self._muon(slots.pop(matrix), rate)
+        for matrix in [each for each in slots if each in self.whitened]:
+            slot = slots.pop(matrix)
+            direction = self.whitened[matrix].direction(slot.gradient, slot.mean, self.updates)
+            self._descend(matrix, direction, rate, 1.0)
         # Decay would pull gate biases, gains and time constants away from where they belong.
-        matrices = [slot for slot in slots.values() if slot.value.ndim > 1]
-        self._adamw(matrices, rate, self.recipe.weight_decay)
-        self._adamw([slot for slot in slots.values() if slot.value.ndim <= 1], rate, 0.0)
+        decays = [self.recipe.weight_decay * (slot.value.ndim > 1) for slot in slots.values()]
+        for decay in set(decays):
+            pairs = zip(slots.values(), decays, strict=True)
+            self._adamw([slot for slot, own in pairs if own == decay], rate, decay)
 
         for parameter, used in rows.items():
             parameter.index_copy_(0, used, slots[parameter].value)
@@ -88,8 +107,6 @@ class Optimizer:
             self.squares[parameter].index_copy_(0, used, slots[parameter].square)
 
     def _adamw(self, slots: Sequence[_Slot], rate: float, decay: float) -> None:
-        if not slots:
-            return
         values, gradients, means, squares = map(list, zip(*slots, strict=True))
         torch._fused_adamw_(
             values,
@@ -110,8 +127,12 @@ class Optimizer:
     def _muon(self, slot: _Slot, rate: float) -> None:
         slot.mean.lerp_(slot.gradient, 1 - MUON_MOMENTUM)
         update = orthogonalize(slot.gradient.lerp_(slot.mean, MUON_MOMENTUM))
-        slot.value.mul_(1 - rate * self.recipe.weight_decay)
-        slot.value.sub_(update, alpha=rate * UPDATE_SIZE * max(update.shape) ** 0.5)
+        self._descend(slot.value, update, rate, max(update.shape) ** 0.5)
+
+    def _descend(self, matrix: Tensor, direction: Tensor, rate: float, scale: float) -> None:
+        """`scale` brings the root mean square of `direction` to 1."""
+        matrix.mul_(1 - rate * self.recipe.weight_decay)
+        matrix.sub_(direction.mul_(rate * UPDATE_SIZE * scale))
 
 
 def orthogonalize(matrix: Tensor) -> Tensor:

@@ -20,8 +20,8 @@ class Recipe:
     clip: float
     """The largest global norm of the gradient; 0 for no limit."""
     seed: int
-    orthogonalize: bool = False
-    """Whether the cells' matrices are updated by Muon."""
+    optimizer: str = "adamw"
+    """What updates the cells' matrices: adamw, muon or shampoo."""
 
     def rate_at(self, progress: float) -> float:
         rising, falling = progress / self.warm_up, (1 - progress) / self.cool_down

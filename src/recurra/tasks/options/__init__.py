@@ -5,6 +5,7 @@ Each task has a module here, with its own options and all its defaults.
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from numbers import Integral, Real
 from typing import Any, NamedTuple, Self
@@ -23,12 +24,22 @@ class Values(NamedTuple):
     def convert(self, name: str, value: Any) -> Any:
         family = {int: Integral, float: Real}.get(self.kind, self.kind)
         of_kind = isinstance(value, family) and isinstance(value, bool) == (self.kind is bool)
-        if not of_kind or not self.accepts(value):
-            raise RecurraError(f"{flag(name)} must be {self.wording}, not {value!r}.")
-        return self.kind(value)
+        if of_kind and self.accepts(value):
+            with suppress(OverflowError):
+                return self.kind(value)
+        raise RecurraError(f"{flag(name)} must be {self.wording}, not {value!r:.100}.")
 
 
-COUNT = Values(int, "N", "a whole number above 0", lambda value: value > 0)
+def up_to(most: int, least: int = 1, placeholder: str = "N") -> Values:
+    wording = f"a whole number from {least} to {most:,}"
+    return Values(int, placeholder, wording, lambda value: least <= value <= most)
+
+
+MOST_UNITS = 16_384
+# Of layers x units^2. An LSTM then has up to two billion weights.
+MOST_CONNECTIONS = 2**28
+
+COUNT, WIDTH, LAYERS = up_to(10**7), up_to(MOST_UNITS), up_to(100)
 SEED = Values(int, "S", "a whole number from 0 to 2^63", lambda value: 0 <= value <= 2**63)
 POSITIVE = Values(float, "X", "a number above 0", lambda value: 0 < value < math.inf)
 NOT_NEGATIVE = Values(float, "X", "a number from 0 up", lambda value: 0 <= value < math.inf)
@@ -75,19 +86,26 @@ class Options:
     rule: str = option(one_of("bptt", "rtrl", "eprop", "uoro"), "how the gradient is found")
     minutes: float | None = option(POSITIVE, "train for this long; the schedule fits it")
     epochs: int | None = option(COUNT, "train for this many passes over the data")
-    units: int = option(COUNT, "units in a layer")
-    layers: int = option(COUNT, "recurrent layers")
+    units: int = option(WIDTH, "units in a layer")
+    layers: int = option(LAYERS, "recurrent layers")
     dropout: float = option(FRACTION, "dropout before, between and after the layers")
     optimizer: str = option(
-        one_of("adamw", "muon"), "muon orthogonalises the updates of the cells' matrices"
+        one_of("adamw", "muon", "shampoo"), "for the cells' matrices; the rest always takes adamw"
     )
     learning_rate: float = option(POSITIVE, "the peak learning rate")
     weight_decay: float = option(NOT_NEGATIVE, "decoupled weight decay of matrices")
-    batch_size: int = option(COUNT, "sequences in a batch, of all processes together")
+    batch_size: int = option(up_to(10**6), "sequences in a batch, of all processes together")
     clip: float = option(NOT_NEGATIVE, "largest norm of the gradient; 0 for no limit")
     holdout: float = option(FRACTION, "keep this end of the data out of training and validation")
     seed: int = option(SEED, "seed of the weights, the order of the data and dropout")
     device: str = option(NAME, "PyTorch device")
+
+    def __post_init__(self) -> None:
+        if (self.layers or 1) * (self.units or 1) ** 2 > MOST_CONNECTIONS:
+            raise RecurraError(
+                f"{self.layers} --layers of {self.units:,} --units are too large: layers x units x "
+                f"units may be up to {MOST_CONNECTIONS:,}."
+            )
 
     @classmethod
     def defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -6,20 +6,22 @@ from dataclasses import dataclass
 from typing import Any
 
 from recurra.errors import RecurraError
-from recurra.tasks.options import COMMON_DEFAULTS, COUNT, Options, Values, flag, one_of, option
+from recurra.tasks.options import (
+    COMMON_DEFAULTS,
+    COUNT,
+    WIDTH,
+    Options,
+    flag,
+    one_of,
+    option,
+    up_to,
+)
 
 DEFAULTS: dict[str, Any] = {"level": "char", "layers": 1, "batch_size": 32, "bptt": 50}
 
 DEFAULTS_BY_LEVEL: dict[str, dict[str, Any]] = {
-    "char": {
-        "sequences": "running",
-        "vocabulary_size": 10_000,
-        "units": 384,
-        "embedding_size": 64,
-        "dropout": 0.1,
-        "learning_rate": 7e-3,
-        "weight_decay": 0.12,
-    },
+    # The others follow the text and the time: see language_sizing.py.
+    "char": {"sequences": "running", "vocabulary_size": 10_000, "batch_size": 48},
     "word": {
         "sequences": "lines",
         "vocabulary_size": 20_000,
@@ -50,12 +52,15 @@ DEFAULTS_BY_LEVEL: dict[str, dict[str, Any]] = {
     },
 }
 
+# Characters are learnt faster with Shampoo, but its high rate was chosen for these cells.
+GATED_CELLS = "lstm", "gru", "gru-reset-after"
+
 # Without a validation split, this share of the pieces is set aside.
 VALIDATION_PIECES = 0.1
 # Note sets train for this many epochs, or more if that takes fewer updates than this.
 NOTE_EPOCHS, NOTE_UPDATES = 25, 300
 
-SEMITONES = Values(int, "N", "a whole number from 0 up", lambda value: value >= 0)
+SEMITONES = up_to(87, least=0)  # the span of a piano
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +72,7 @@ class LanguageOptions(Options):
     )
     bptt: int = option(COUNT, "steps that gradients flow back; the state is carried further")
     vocabulary_size: int = option(COUNT, "most tokens in the vocabulary")
-    embedding_size: int = option(COUNT, "features of a token, or units of the chord readout")
+    embedding_size: int = option(WIDTH, "features of a token, or units of the chord readout")
     transpose: int = option(SEMITONES, "train on pieces moved by up to this many semitones")
 
     @property
@@ -80,7 +85,11 @@ class LanguageOptions(Options):
         for name in "sequences", "vocabulary_size", "transpose":
             if name in given and name not in DEFAULTS_BY_LEVEL[level]:
                 raise RecurraError(f"{flag(name)} does not apply to --level {level}.")
-        return COMMON_DEFAULTS | DEFAULTS | DEFAULTS_BY_LEVEL[level]
+        defaults = COMMON_DEFAULTS | DEFAULTS | DEFAULTS_BY_LEVEL[level]
+        chosen = defaults | dict(given)
+        if level == "char" and chosen["cell"] in GATED_CELLS and chosen["rule"] == "bptt":
+            defaults["optimizer"] = "shampoo"
+        return defaults
 
 
 def implied_level(data: Any) -> dict[str, Any]:
