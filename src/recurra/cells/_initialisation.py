@@ -1,15 +1,7 @@
 """Building a cell's first weights."""
 
-from numbers import Integral
-
 import torch
 from torch import Tensor, nn
-
-
-def require_sizes(**sizes: int) -> None:
-    for name, size in sizes.items():
-        if not isinstance(size, Integral) or isinstance(size, bool) or size < 1:
-            raise ValueError(f"{name} must be a positive integer, got {size!r}")
 
 
 def input_linear(input_size: int, output_size: int, *, bias: bool) -> nn.Linear:

@@ -1,10 +1,8 @@
 """Exponential decay, with a time constant for each unit."""
 
-import math
-
-import numpy as np
-import torch
 from torch import Tensor, nn
+
+from recurra.cells._checks import per_unit, require_positive
 
 
 class Leak(nn.Module):
@@ -40,16 +38,3 @@ class Leak(nn.Module):
         """One step of a low-pass filter whose gain is 1."""
         decay = self.decay
         return decay * value + (1 - decay) * goal
-
-
-def per_unit(name: str, value: float | Tensor, units: int) -> Tensor:
-    values = torch.as_tensor(value, dtype=torch.get_default_dtype()).detach()
-    if values.shape not in ((), (units,)):
-        raise ValueError(f"{name} must be one number or {units}, got shape {tuple(values.shape)}")
-    return values.expand(units).clone()
-
-
-def require_positive(name: str, value: float) -> float:
-    if np.ndim(value) or not 0 < value < math.inf:
-        raise ValueError(f"{name} must be a positive number, got {value!r}")
-    return value

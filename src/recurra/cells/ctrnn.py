@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from recurra.cells._checks import per_unit, require_sizes
 from recurra.cells._expose import expose
-from recurra.cells._initialisation import input_linear, require_sizes
-from recurra.cells._leak import per_unit
+from recurra.cells._initialisation import input_linear
 from recurra.cells._nonlinearities import nonlinearity_named
 
 

@@ -2,8 +2,9 @@
 
 from torch import Tensor, nn
 
+from recurra.cells._checks import require_sizes
 from recurra.cells._expose import expose
-from recurra.cells._initialisation import input_linear, recurrent_linear, require_sizes
+from recurra.cells._initialisation import input_linear, recurrent_linear
 from recurra.cells._nonlinearities import nonlinearity_named
 
 

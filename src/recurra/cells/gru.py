@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 from torch import Tensor, nn
 
+from recurra.cells._checks import require_sizes
 from recurra.cells._expose import expose
-from recurra.cells._initialisation import chrono_bias, input_linear, recurrent_linear, require_sizes
+from recurra.cells._initialisation import chrono_bias, input_linear, recurrent_linear
 
 
 def reset_before_update(

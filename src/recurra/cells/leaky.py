@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from recurra.cells._initialisation import input_linear, require_sizes
+from recurra.cells._checks import require_sizes
+from recurra.cells._initialisation import input_linear
 from recurra.cells._leak import Leak
 from recurra.cells.lif import LIFState, Spiking
 

@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from recurra.cells._checks import per_unit, require_positive, require_sizes
 from recurra.cells._expose import expose
-from recurra.cells._initialisation import input_linear, require_sizes
-from recurra.cells._leak import Leak, per_unit, require_positive
+from recurra.cells._initialisation import input_linear
+from recurra.cells._leak import Leak
 from recurra.cells.surrogates import SpikeFunction, spike_function
 
 Reset = Literal["subtract", "subtract-before-leak", "zero", "none"]

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
+from recurra.cells._checks import require_sizes
 from recurra.cells._expose import expose
-from recurra.cells._initialisation import chrono_bias, input_linear, recurrent_linear, require_sizes
+from recurra.cells._initialisation import chrono_bias, input_linear, recurrent_linear
 
 
 class LSTMState(NamedTuple):

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from recurra.cells import _spectrum
-from recurra.cells._initialisation import require_sizes
+from recurra.cells._checks import require_sizes
 from recurra.cells._nonlinearities import nonlinearity_named
 
 # Without a density, a unit hears about this many others.

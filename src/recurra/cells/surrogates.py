@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from recurra.cells._leak import require_positive
+from recurra.cells._checks import require_positive
 
 SpikeFunction = Callable[[Tensor], Tensor]
 """From the voltage's excess over the threshold to spikes, with a gradient of its own."""

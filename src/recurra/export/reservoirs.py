@@ -12,12 +12,13 @@ from recurra.export.drafts import Case, Draft, Random
 from recurra.export.layers import run_layer
 from recurra.export.padding import Padding
 from recurra.export.rows import rowwise
+from recurra.models.estimators.checks import require_fitted
 from recurra.models.reservoirs.sequences import read_sequences
 
 
 def draft(model: Any) -> Draft:
     """The readout's scores: for each step, with a state, or for each whole sequence."""
-    model._require("coef_")
+    require_fitted(model, "coef_")
     graph, width, warmup = Graph(), model.n_features_in_, model.warmup_
     example = torch.zeros(1, width, dtype=model._dtype)
     layer = drafts.frozen(model._running(read_sequences(example))[0])

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from recurra.cells._initialisation import require_sizes
+from recurra.cells._checks import require_sizes
 from recurra.errors import RecurraError
 from recurra.extras import require
 from recurra.neuro.task import draw, seeded

@@ -9,8 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from recurra.cells import expose
-from recurra.cells._initialisation import require_sizes
-from recurra.cells._leak import require_positive
+from recurra.cells._checks import require_positive, require_sizes
 from recurra.layers.arguments import describe
 from recurra.neuro.integrators import Integrator, runge_kutta
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recurra.cells._initialisation import require_sizes
+from recurra.cells._checks import require_sizes
 from recurra.engine.tree import Tree
 from recurra.errors import RecurraError
 from recurra.layers import Layer

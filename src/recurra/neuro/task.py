@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
-from recurra.cells._initialisation import require_sizes
+from recurra.cells._checks import require_sizes
 from recurra.errors import RecurraError
 from recurra.neuro.trials import Trials, When, named, whole_steps
 

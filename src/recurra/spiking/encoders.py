@@ -5,8 +5,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from recurra.cells._initialisation import require_sizes
-from recurra.cells._leak import require_positive
+from recurra.cells._checks import require_positive, require_sizes
 from recurra.spiking.rates import MILLISECONDS_A_SECOND
 
 

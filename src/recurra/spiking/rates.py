@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from recurra.cells._leak import require_positive
+from recurra.cells._checks import require_positive
 from recurra.layers.arguments import checked_lengths
 from recurra.layers.layer import Lengths
 

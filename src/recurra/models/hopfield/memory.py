@@ -2,7 +2,7 @@
 
 import math
 import os
-from numbers import Integral, Real
+from numbers import Real
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -15,10 +15,10 @@ from recurra.cells.hopfield import AsynchronousHopfield, ModernHopfield, Synchro
 from recurra.engine import tree
 from recurra.errors import RecurraError
 from recurra.layers import Recurrent
+from recurra.models.estimators import storage
+from recurra.models.estimators.checks import require_count, require_fitted
 from recurra.models.hopfield.coding import Coding, read_numbers, read_patterns
 from recurra.models.hopfield.rules import STORAGE
-from recurra.models.reservoirs import storage
-from recurra.models.reservoirs.estimator import UnfittedError
 from recurra.stored import between, conform
 
 RULES = *STORAGE, "modern"
@@ -189,7 +189,7 @@ class Hopfield(BaseEstimator):  # type: ignore[misc]
                 places, cues, state = _rows((places, cues, state), rest)
 
     def _limit(self) -> float:
-        _check_whole("max_steps", self.max_steps, 1)
+        require_count("max_steps", self.max_steps, 1, optional=True)
         return self.max_steps or (MODERN_STEPS if "patterns" in self._parts else math.inf)
 
     def _read(self, data: Any, name: str) -> tuple[np.ndarray, Tensor]:
@@ -204,8 +204,7 @@ class Hopfield(BaseEstimator):  # type: ignore[misc]
         return array, rows
 
     def _require_fitted(self) -> None:
-        if not hasattr(self, "cell_"):
-            raise UnfittedError("This Hopfield is not fitted. Call fit(patterns) first.")
+        require_fitted(self, "cell_", "fit(patterns)")
 
     def _check_settings(self) -> None:
         for name, choices in (("rule", RULES), ("update", UPDATES)):
@@ -213,8 +212,8 @@ class Hopfield(BaseEstimator):  # type: ignore[misc]
                 raise RecurraError(f"{name} must be one of {choices}, not {getattr(self, name)!r}.")
         if self.beta is not None and not (isinstance(self.beta, Real) and 0 < self.beta < 1e15):
             raise RecurraError(f"beta must be None or above 0 and below 1e15, not {self.beta!r}.")
-        _check_whole("max_steps", self.max_steps, 1)
-        _check_whole("seed", self.seed, 0)
+        require_count("max_steps", self.max_steps, 1, optional=True)
+        require_count("seed", self.seed, 0, optional=True)
 
 
 def _check_stored(coding: Coding, parts: dict[str, Any]) -> None:
@@ -234,11 +233,6 @@ def _check_stored(coding: Coding, parts: dict[str, Any]) -> None:
         "beta": float,
     }
     conform(parts, shapes, "cell")
-
-
-def _check_whole(name: str, value: Any, least: int) -> None:
-    if value is not None and not (isinstance(value, Integral) and int(value) >= least):
-        raise RecurraError(f"{name} must be None or a whole number from {least}, not {value!r}.")
 
 
 def _rows(values: Any, rows: Tensor) -> Any:

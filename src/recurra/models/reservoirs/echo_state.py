@@ -9,14 +9,21 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from recurra.cells._initialisation import require_sizes
+from recurra.cells._checks import require_sizes
 from recurra.cells.reservoir import Numbers, Reservoir
 from recurra.errors import RecurraError
 from recurra.layers import Recurrent
+from recurra.models.estimators.checks import require_count, require_fitted
 from recurra.models.reservoirs import loops
-from recurra.models.reservoirs.estimator import ReservoirEstimator, require_count, require_warmup
-from recurra.models.reservoirs.readouts import Solution
-from recurra.models.reservoirs.sequences import Sequences, Targets, read_sequences, read_targets
+from recurra.models.reservoirs.estimator import ReservoirEstimator
+from recurra.models.reservoirs.readouts import Solution, read_penalties
+from recurra.models.reservoirs.sequences import (
+    Sequences,
+    Targets,
+    read_sequences,
+    read_targets,
+    require_warmup,
+)
 
 # The readout's Gram matrix then takes 20 GB.
 MOST_UNITS = 50_000
@@ -91,7 +98,7 @@ class EchoStateNetwork(ReservoirEstimator):
             raise RecurraError(
                 f"forgetting must be above 0 and at most 1, not {self.forgetting!r}."
             )
-        penalties = self._penalties() or [
+        penalties = read_penalties(self.ridge) or [
             FORCE_PENALTY if self.feedback_scaling else ONLINE_PENALTY
         ]
         if len(penalties) > 1 or not penalties[0]:
@@ -118,7 +125,7 @@ class EchoStateNetwork(ReservoirEstimator):
 
         Each output is the next input, or with feedback is fed back while the input is zero.
         """
-        self._require("coef_")
+        require_fitted(self, "coef_")
         require_count("steps", steps, least=1)
         if steps > MOST_GENERATED:
             raise RecurraError(f"A call generates up to {MOST_GENERATED:,} steps, not {steps:,}.")
@@ -192,7 +199,7 @@ class EchoStateNetwork(ReservoirEstimator):
             readout.weight, readout.bias = self._readout()
 
     def _closed_loop(self) -> Recurrent:
-        self._require("coef_")
+        require_fitted(self, "coef_")
 
         def make() -> nn.Module:
             readout = loops.Readout(*self._readout(), squares=self._drawn_with["squares"])

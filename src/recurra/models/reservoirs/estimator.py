@@ -5,14 +5,12 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from numbers import Integral, Real
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.exceptions import NotFittedError
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import ClassifierTags, RegressorTags, Tags
 from torch import Tensor, nn
@@ -22,37 +20,26 @@ from recurra.engine import tree
 from recurra.engine.tree import Tree
 from recurra.errors import RecurraError
 from recurra.layers import Recurrent
-from recurra.models.reservoirs import storage
+from recurra.models.estimators.checks import require_count, require_fitted
+from recurra.models.reservoirs import saved
 from recurra.models.reservoirs.chunks import Chunk, run_in_chunks
-from recurra.models.reservoirs.readouts import LeastSquares, Ridge, Solution
+from recurra.models.reservoirs.features import POOLINGS, Features, concatenated
+from recurra.models.reservoirs.readouts import (
+    Rows,
+    Solution,
+    fit_readout,
+    read_penalties,
+)
 from recurra.models.reservoirs.sequences import (
     Sequences,
     Targets,
     read_sequences,
     read_targets,
     require_columns,
+    require_warmup,
 )
-from recurra.stored import between, conform
 
-# Without `valid`, the penalty is chosen on this share of the rows.
-VALIDATION_SHARE = 0.2
-POOLINGS = "mean", "last"
 _GENERATOR_LOCK = threading.RLock()
-
-# What a saved estimator may set, beside its settings and weights.
-_ARRAYS = {"coef_", "intercept_", "inverse_", "classes_", "feature_names_in_"}
-_COUNTS = "_inputs", "_outputs", "_seed", "_fits", "n_features_in_", "warmup_"
-_FLAGS = "_single", "_pooled", "_flat"
-_FITTED = (
-    dict.fromkeys(_ARRAYS, np.ndarray)
-    | dict.fromkeys(_COUNTS, Annotated[int, between(0, np.inf)])
-    | dict.fromkeys(_FLAGS, bool)
-    | {"ridge_": float, "_drawn_with": dict}
-)
-
-
-class UnfittedError(RecurraError, NotFittedError):  # type: ignore[misc]
-    """An estimator was used before `fit`."""
 
 
 class ReservoirEstimator(TransformerMixin, BaseEstimator, ABC):  # type: ignore[misc]
@@ -99,19 +86,19 @@ class ReservoirEstimator(TransformerMixin, BaseEstimator, ABC):  # type: ignore[
         inputs = read_sequences(X)
         targets = None if y is None else read_targets(y, inputs)
         require_warmup(warmup, inputs)
-        penalties = self._penalties()
+        penalties = read_penalties(self.ridge)
         with self._all_or_nothing():
             self._start(inputs, targets, warmup)
             if targets is not None:
                 with self._training():
-                    self._set_readout(self._solve(inputs, targets, penalties, valid))
+                    self._fit_readout(inputs, targets, penalties, valid)
         return self
 
     def transform(self, X: Any, *, resume: bool = False) -> Any:
         """The reservoir's outputs at every step. See `predict` for `resume`."""
         if not hasattr(self, "reservoir_") and not resume:  # it owes nothing to the data
             return type(self)(**self.get_params(deep=False)).fit(X).transform(X)
-        self._require("reservoir_")
+        require_fitted(self, "reservoir_")
         inputs = self._read(X)
         layer, drives = self._running(inputs)
         if inputs.several:
@@ -153,64 +140,24 @@ class ReservoirEstimator(TransformerMixin, BaseEstimator, ABC):  # type: ignore[
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """The columns of `transform`, which scikit-learn's `set_output` needs."""
-        self._require("reservoir_")
+        require_fitted(self, "reservoir_")
         return np.array([f"unit{unit}" for unit in range(self.reservoir_.hidden_size)], object)
 
     def reset(self) -> Self:
         """Put `state_` back to rest."""
-        self._require("reservoir_")
+        require_fitted(self, "reservoir_")
         self.state_ = None
         return self
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the settings, weights and `state_` as JSON and safetensors."""
-        self._require("reservoir_")
-        apart = {*self.get_params(deep=False), "reservoir_", "_layer", "_joined", "state_"}
-        fitted = {name: value for name, value in vars(self).items() if name not in apart}
-        content = {
-            "settings": self.get_params(deep=False),
-            "fitted": fitted,
-            "weights": self.reservoir_.state_dict(),
-            "state": None if self.state_ is None else tree.leaves(self.state_),
-        }
-        storage.write(Path(folder), type(self).__name__, content, overwrite=overwrite)
+        require_fitted(self, "reservoir_")
+        saved.write(self, Path(folder), overwrite=overwrite)
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> Self:
         """What `save` wrote, ready to go on from its `state_`."""
-        with storage.reading(Path(folder), cls.__name__) as content:
-            fitted, weights = content["fitted"], content["weights"]
-            conform(fitted, (_FITTED, lambda keys: {*_COUNTS, *_FLAGS} <= {*keys}), "fitted")
-            model = cls(**fitted["_drawn_with"])
-            vars(model).update({name: fitted[name] for name in fitted.keys() & _FITTED.keys()})
-            units, inputs = weights["input_weight"].shape
-            if model._units() != units or model._inputs > inputs:
-                raise ValueError("the sizes in the manifest are not those of the weights")
-            model._draw()
-            model.reservoir_.load_state_dict(weights)
-            model._check_fitted()
-            model.set_params(**content["settings"])
-            if content["state"] is not None:
-                parts = iter(content["state"])
-                rest = model.reservoir_.initial_state(1)
-                model.state_ = tree.map_tensors(lambda each: next(parts).view_as(each), rest)
-        return model
-
-    def _check_fitted(self) -> None:
-        """That what was loaded agrees with the reservoir."""
-        cell = self.reservoir_
-        cell(torch.zeros_like(cell.input_weight[:1]), cell.initial_state(1))
-        shapes: dict[str, tuple[int, ...]]
-        shapes = {"feature_names_in_": (self._inputs,), "classes_": (self._outputs,)}
-        if self._outputs:
-            width = self._width()
-            shapes |= {"coef_": (self._outputs, width), "intercept_": (self._outputs,)}
-            shapes |= {"inverse_": (width + 1, width + 1)}
-        for name in _ARRAYS & vars(self).keys():
-            if getattr(self, name).shape != shapes.get(name):
-                raise ValueError(f"{name} cannot have the shape {getattr(self, name).shape}")
-        if hasattr(self, "coef_"):
-            self._readout()
+        return saved.read(cls, Path(folder))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -225,8 +172,7 @@ class ReservoirEstimator(TransformerMixin, BaseEstimator, ABC):  # type: ignore[
         """Forget any earlier fit, and draw a reservoir for this data."""
         if self.pooling not in POOLINGS:
             raise RecurraError(f"pooling must be one of {POOLINGS}, not {self.pooling!r}.")
-        if self.seed is not None:
-            require_count("seed", self.seed)
+        require_count("seed", self.seed, optional=True)
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
         self._drawn_with = self.get_params(deep=False)
@@ -281,96 +227,26 @@ class ReservoirEstimator(TransformerMixin, BaseEstimator, ABC):  # type: ignore[
             finally:
                 self.reservoir_.eval()
 
-    def _penalties(self) -> list[float]:
-        """Those to choose from; none stands for a wide range."""
-        if isinstance(self.ridge, str) and self.ridge == "auto":
-            return []
-        listed = np.ravel(np.array(self.ridge, dtype=object)).tolist()
-        if not listed or not all(
-            isinstance(each, Real) and 0 <= float(each) < np.inf for each in listed
-        ):
-            raise RecurraError(
-                f"ridge must be 'auto', a number from 0 up, or a list of them, not {self.ridge!r}."
-            )
-        return list(map(float, listed))
-
-    def _solve(
+    def _fit_readout(
         self, inputs: Sequences, targets: Targets, penalties: list[float], valid: Any
-    ) -> Solution:
-        sizes = self._width(), self._outputs
-        if len(penalties) == 1:
-            self.ridge_ = penalties[0]
-            sums = Ridge(*sizes) if self.ridge_ else LeastSquares(*sizes)
-            for features, wanted, _ in self._rows(inputs, targets):
-                sums.add(features, wanted)
-            return sums.solve(self.ridge_) if isinstance(sums, Ridge) else sums.solve()
-
-        training, validation = Ridge(*sizes), Ridge(*sizes)
-        if valid is not None:
+    ) -> None:
+        rows, others = self._rows(inputs, targets), None
+        if valid is not None and len(penalties) != 1:
             if not isinstance(valid, tuple | list) or len(valid) != 2:
                 raise RecurraError("valid must be a pair, (X, y).")
-            others = self._read(valid[0])
-            require_warmup(self.warmup_, others)
-            for features, wanted, _ in self._rows(others, self._read_targets(valid[1], others)):
-                validation.add(features, wanted)
-        for features, wanted, aside in self._rows(inputs, targets):
-            aside &= valid is None
-            training.add(features[~aside], wanted[~aside])
-            validation.add(features[aside], wanted[aside])
-        if not training.count or not validation.count:
-            raise RecurraError(
-                "There are too few samples to choose a penalty. Give ridge a number."
-            )
-        self.ridge_ = training.choose_penalty(validation, penalties)
-        if valid is None:
-            training.merge(validation)
-        return training.solve(self.ridge_)
+            given = self._read(valid[0])
+            require_warmup(self.warmup_, given)
+            others = self._rows(given, self._read_targets(valid[1], given))
+        solution, self.ridge_ = fit_readout((self._width(), self._outputs), penalties, rows, others)
+        self._set_readout(solution)
 
-    def _rows(self, inputs: Sequences, targets: Targets) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-        """Chunks of the readout's features, its targets, and which rows suit validation."""
+    def _rows(self, inputs: Sequences, targets: Targets) -> Rows:
         teachers = [None] * len(inputs.items) if targets.pooled else targets.items
         drives = list(map(self._drive, inputs.items, teachers))
-        chunks = self._run(self._layer, drives, keep=True)
-        if targets.pooled:
-            wanted = torch.cat(targets.items)
-            # Counting within each class keeps a periodic order of labels from hiding one.
-            order = wanted.argmax(1).argsort(stable=True).argsort()
-            aside = (order + 1) % round(1 / VALIDATION_SHARE) == 0
-            for members, features in self._pool(chunks, inputs):
-                yield features, wanted[members], aside[members]
-            return
-        # Each step's place among all the steps that are fitted.
-        firsts = np.cumsum([0, *(length - self.warmup_ for length in inputs.lengths)])
-        cut = round((1 - VALIDATION_SHARE) * firsts[-1])
-        for chunk in chunks:
-            parts = []
-            for member, start, outputs in chunk.rows(self.warmup_):
-                steps = slice(start, start + len(outputs))
-                places = torch.arange(len(outputs)) + (firsts[member] + start - self.warmup_)
-                seen = self._features(inputs.items[member][steps], outputs)
-                parts.append((seen, targets.items[member][steps], places >= cut))
-            if parts:
-                features, wanted, aside = map(_concatenated, zip(*parts, strict=True))
-                yield features, wanted, aside
+        yield from self._seen(inputs, self._run(self._layer, drives, keep=True)).rows(targets)
 
-    def _pool(
-        self, chunks: Iterator[Chunk], inputs: Sequences
-    ) -> Iterator[tuple[list[int], Tensor]]:
-        """The sequences that have ended, and a row of features for each."""
-        sums: dict[int, Tensor] = {}
-        for chunk in chunks:
-            ended = {}
-            for member, start, outputs in chunk.rows(self.warmup_):
-                x, end = inputs.items[member], start + len(outputs)
-                features = self._features(x[start:end], outputs)
-                total = sums.pop(member, 0) + features.sum(0)
-                if end < len(x):
-                    sums[member] = total
-                else:
-                    mean = total / (end - self.warmup_)
-                    ended[member] = features[-1] if self.pooling == "last" else mean
-            if ended:
-                yield list(ended), torch.stack(list(ended.values()))
+    def _seen(self, inputs: Sequences, chunks: Iterator[Chunk]) -> Features:
+        return Features(inputs, chunks, self._features, self.warmup_, self.pooling)
 
     def _run(
         self,
@@ -403,21 +279,20 @@ class ReservoirEstimator(TransformerMixin, BaseEstimator, ABC):  # type: ignore[
 
     def _scores(self, X: Any, resume: bool) -> tuple[Sequences, list[Tensor]]:
         """The readout's (steps or 1, outputs) for each sequence."""
-        self._require("coef_")
+        require_fitted(self, "coef_")
         inputs = self._read(X)
-        chunks = self._run(*self._running(inputs), resume=resume)
+        seen = self._seen(inputs, self._run(*self._running(inputs), resume=resume))
         pieces: list[list[Tensor]] = [[] for _ in inputs.items]
         if self._pooled:
             require_warmup(self.warmup_, inputs)
-            for members, features in self._pool(chunks, inputs):
+            for members, features in seen.pooled():
                 for member, row in zip(members, self._read_out(features).split(1), strict=True):
                     pieces[member].append(row)
         else:
-            for chunk in chunks:
-                for member, start, outputs in chunk.rows():
-                    x = inputs.items[member][start : start + len(outputs)]
-                    pieces[member].append(self._read_out(self._features(x, outputs)))
-        return inputs, list(map(_concatenated, pieces))
+            for parts in seen.by_step(first=0):
+                for member, _, features in parts:
+                    pieces[member].append(self._read_out(features))
+        return inputs, list(map(concatenated, pieces))
 
     def _read_out(self, features: Tensor) -> Tensor:
         return functional.linear(features, *self._readout())
@@ -460,10 +335,6 @@ class ReservoirEstimator(TransformerMixin, BaseEstimator, ABC):  # type: ignore[
             raise RecurraError(f"y must be as it was in fitting: {self._outputs} outputs a {unit}.")
         return targets
 
-    def _require(self, attribute: str) -> None:
-        if not hasattr(self, attribute):
-            raise UnfittedError(f"This {type(self).__name__} is not fitted. Call fit(X, y) first.")
-
 
 @contextmanager
 def _seeded(seed: int) -> Iterator[None]:
@@ -471,27 +342,3 @@ def _seeded(seed: int) -> Iterator[None]:
     with _GENERATOR_LOCK, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         yield
-
-
-def _concatenated(parts: Sequence[Tensor]) -> Tensor:
-    return parts[0] if len(parts) == 1 else torch.cat(list(parts))
-
-
-def require_count(name: str, value: Any, least: int = 0) -> None:
-    if (
-        not isinstance(value, Integral)
-        or isinstance(value, bool)
-        or not least <= int(value) < 2**63
-    ):
-        raise RecurraError(f"{name} must be a whole number from {least} up, not {value!r}.")
-
-
-def require_warmup(warmup: int, inputs: Sequences) -> None:
-    require_count("warmup", warmup)
-    shortest = int(np.argmin(inputs.lengths))
-    if warmup >= len(inputs.items[shortest]):
-        place = f"X[{shortest}]" if inputs.several else "X"
-        raise RecurraError(
-            f"A warmup of {warmup:,} steps leaves nothing of {place}, "
-            f"which has {len(inputs.items[shortest]):,}."
-        )

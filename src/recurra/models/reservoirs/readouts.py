@@ -1,19 +1,26 @@
 """Linear readouts that take their rows in chunks, in memory that does not grow with the rows."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from numbers import Real
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from recurra.engine.cpu.batched import multiply
 from recurra.engine.cpu.memory import new_tensor
+from recurra.errors import RecurraError
 
 # Penalties to choose from, as multiples of a feature's mean sum of squares.
 RELATIVE_PENALTIES = torch.logspace(-14, 2, 33, dtype=torch.float64)
 # Only the upper triangle of the Gram matrix is computed, in squares of this side.
 TILE = 64
 EPSILON = torch.finfo(torch.float64).eps
+
+
+Rows = Iterator[tuple[Tensor, Tensor, Tensor]]
+"""Chunks of features, their targets, and flags for the rows that suit validation."""
 
 
 class Solution(NamedTuple):
@@ -128,3 +135,46 @@ class LeastSquares:
         features, targets = centred.tensor_split([self.features], 1)
         weight = torch.linalg.lstsq(features, targets, rcond=EPSILON, driver="gelsd").solution
         return Solution(weight.T, mean[self.features :] - mean[: self.features] @ weight)
+
+
+def read_penalties(ridge: Any) -> list[float]:
+    """Those to choose from; none stands for a wide range."""
+    if isinstance(ridge, str) and ridge == "auto":
+        return []
+    listed = np.ravel(np.array(ridge, dtype=object)).tolist()
+    if not listed or not all(
+        isinstance(each, Real) and 0 <= float(each) < np.inf for each in listed
+    ):
+        raise RecurraError(
+            f"ridge must be 'auto', a number from 0 up, or a list of them, not {ridge!r}."
+        )
+    return list(map(float, listed))
+
+
+def fit_readout(
+    sizes: tuple[int, int], penalties: list[float], rows: Rows, valid: Rows | None
+) -> tuple[Solution, float]:
+    """The readout of these (features, targets) sizes, and the penalty that it has.
+
+    Any choice is made on `valid`, or else on the flagged `rows`, which are then fitted too.
+    """
+    if len(penalties) == 1:
+        (penalty,) = penalties
+        sums = Ridge(*sizes) if penalty else LeastSquares(*sizes)
+        for features, wanted, _ in rows:
+            sums.add(features, wanted)
+        return sums.solve(penalty) if isinstance(sums, Ridge) else sums.solve(), penalty
+
+    training, validation = Ridge(*sizes), Ridge(*sizes)
+    for features, wanted, _ in valid or ():
+        validation.add(features, wanted)
+    for features, wanted, aside in rows:
+        aside &= valid is None
+        training.add(features[~aside], wanted[~aside])
+        validation.add(features[aside], wanted[aside])
+    if not training.count or not validation.count:
+        raise RecurraError("There are too few samples to choose a penalty. Give ridge a number.")
+    penalty = training.choose_penalty(validation, penalties)
+    if valid is None:
+        training.merge(validation)
+    return training.solve(penalty), penalty

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from recurra.errors import RecurraError
+from recurra.models.estimators.checks import require_count
 
 
 class Sequences(NamedTuple):
@@ -78,6 +79,17 @@ def read_sequences(data: Any, name: str = "X", dtype: torch.dtype | None = None)
     return Sequences(items, listed or stacked, stacked, from_torch, arrays[0].ndim == 1, columns)
 
 
+def require_warmup(warmup: int, inputs: Sequences) -> None:
+    require_count("warmup", warmup)
+    shortest = int(np.argmin(inputs.lengths))
+    if warmup >= len(inputs.items[shortest]):
+        place = f"X[{shortest}]" if inputs.several else "X"
+        raise RecurraError(
+            f"A warmup of {warmup:,} steps leaves nothing of {place}, "
+            f"which has {len(inputs.items[shortest]):,}."
+        )
+
+
 def require_columns(name: str, found: list[str] | None, wanted: list[str] | None) -> None:
     if found and wanted and found != wanted:
         raise RecurraError(f"{name} has the columns {found}, and needs {wanted} in that order.")
@@ -93,18 +105,18 @@ def read_targets(y: Any, inputs: Sequences, classes: np.ndarray | None = None) -
     dtype, count = inputs.items[0].dtype, len(inputs.items)
     if inputs.several and (_is_list_of_arrays(y) or _array(y, "y").ndim == 3):
         read = read_sequences(y, "y", dtype)
-        _require_count(len(read.items), count, "sequences")
+        _require_as_many(len(read.items), count, "sequences")
         for index, lengths in enumerate(zip(read.lengths, inputs.lengths, strict=True)):
-            _require_count(*lengths, f"steps in sequence {index}")
+            _require_as_many(*lengths, f"steps in sequence {index}")
         return Targets(read.items, False, read.flat, None)
 
     values = _array(y, "y")
     if values.ndim not in (1, 2):
         raise RecurraError(f"y must be (rows,) or (rows, outputs), not of shape {values.shape}.")
     if inputs.several:
-        _require_count(len(values), count, "sequences")
+        _require_as_many(len(values), count, "sequences")
     else:
-        _require_count(len(values), inputs.lengths[0], "steps")
+        _require_as_many(len(values), inputs.lengths[0], "steps")
     flat = values.ndim == 1
     if flat and (
         classes is not None or values.dtype.kind in ("OUSbiu" if inputs.several else "OUSb")
@@ -125,7 +137,7 @@ def _classes(labels: np.ndarray) -> np.ndarray:
     return classes
 
 
-def _require_count(found: int, wanted: int, unit: str) -> None:
+def _require_as_many(found: int, wanted: int, unit: str) -> None:
     if found != wanted:
         raise RecurraError(f"X has {wanted:,} {unit}, but y has {found:,}.")
 

@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from recurra.cells._leak import require_positive
+from recurra.cells._checks import require_positive
 from recurra.engine.tree import Tree
 from recurra.neuro.plasticity.local import Local, LocalRule, Setting
 
