@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from recurra.models.autoregression import Autoregression
+from recurra.models.dropout import Dropout
 from recurra.models.stacking import CellFactory, stack_cells
 
 # Units of the small network that reads each future step's covariates.
@@ -78,7 +79,7 @@ class ForecastNetwork(nn.Module):
         super().__init__()
         self.linear = Autoregression(targets, horizon, lags, covariates)
         self.encoder, width = stack_cells(cell, features, units, layers, dropout)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
         self.hidden = nn.Linear(width + horizon * targets, 2 * units)
         self.readout = _silent(nn.Linear(2 * units, horizon * targets * 3))
         self.steps = _StepDecoder(2 * units, covariates, targets) if covariates else None

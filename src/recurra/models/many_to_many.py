@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from recurra.layers import Recurrent
+from recurra.models.dropout import Dropout
 from recurra.models.stacking import CellFactory, make_cell, stack_cells
 
 
@@ -25,7 +26,7 @@ class ManyToMany(nn.Module):
         self.stack, features = stack_cells(
             cell, input_size, units, layers, dropout, bidirectional=bidirectional
         )
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
         self.readout = nn.Linear(features, outputs)
 
     def forward(self, x: Tensor, lengths: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from recurra.cells.lif import Spiking
+from recurra.models.dropout import Dropout
 from recurra.models.front_ends import FrontEnd, real_steps
 from recurra.models.stacking import CellFactory, stack_cells
 
@@ -34,7 +35,7 @@ class ManyToOne(nn.Module):
         )
         self.shortcut = not any(isinstance(part, Spiking) for part in self.stack.modules())
         self.pooling = Pooling(front_end.features * self.shortcut + features, front_end.places)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
         self.readout = nn.Linear(self.pooling.features, outputs)
 
     def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
