@@ -18,7 +18,7 @@ from torch.nn.utils.rnn import pack_padded_sequence
 import recurra
 from recurra import FallbackWarning, Recurrent, cells, learning
 from recurra.engine import scanner, tree, vetting
-from recurra.engine.gpu import functions, jit
+from recurra.engine.gpu import functions, jit, replay
 
 each_way = pytest.mark.usefixtures("each_way")
 
@@ -170,6 +170,16 @@ def test_replays_follow_new_weights_lengths_and_inputs(card):
         assert_layer_matches(layer, sequence(steps, 5), lengths=lengths)
 
 
+def test_a_graph_outlives_those_captured_beside_it(card):
+    layer = Recurrent(cells.GRU(640, 640), backend="compiled")
+    x = sequence(8, 512, 640, torch.float32)
+    *_, expected = (results_and_gradients(layer, x) for _ in range(3))
+    graph = replay._capture(lambda: x[0].detach() @ x[0].detach().T)
+    del graph
+    torch.cuda.empty_cache()
+    torch.testing.assert_close(results_and_gradients(layer, x), expected)
+
+
 @pytest.mark.parametrize(("units", "batch_size"), [(128, 300), (64, 20_000), (700, 9), (5000, 2)])
 def test_large_sizes(card, units, batch_size):
     assert_compiles_and_matches(cells.GRU(5, units), sequence(9, batch_size, 5, torch.float32))
@@ -196,7 +206,8 @@ def test_threads_and_streams(card):
 
 @each_way
 def test_inside_the_caller_s_own_graph(card):
-    layer, x = Recurrent(cells.LSTM(5, 40), backend="compiled"), torch.randn(9, 3, 5)
+    """Long enough for a block to come round again."""
+    layer, x = Recurrent(cells.LSTM(5, 40), backend="compiled"), torch.randn(201, 3, 5)
     state = layer.start(x, 3)
 
     def run():

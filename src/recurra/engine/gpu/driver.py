@@ -1,13 +1,12 @@
 """Takes a pass through time in blocks, with the kernels of one layout."""
 
 import functools
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from recurra.engine.call import Timeline
+from recurra.engine.call import Operands, Timeline
 from recurra.engine.gpu import jit
 from recurra.engine.gpu.frame import SEQUENCES
 from recurra.engine.gpu.launches import emit
@@ -16,8 +15,6 @@ from recurra.engine.gpu.replay import Replayer
 from recurra.engine.gpu.workspace import Workspace
 from recurra.engine.graph import Weight
 from recurra.engine.planning.plan import Plan, Product
-
-Operands = Mapping[str, Any]
 
 BLOCK_BYTES = 256 << 20
 _MOST_REPLAYED_STEPS = 64
@@ -117,15 +114,15 @@ class Driver:
 
     def _replayer(self, batch_size: int) -> Replayer:
         if is_capturing(self.device):  # the caller's graph then owns the memory and the launches
-            return self.new_replayer(batch_size)
+            return self.new_replayer(batch_size, captures=False)
         stream = torch.cuda.current_stream().cuda_stream if self.device.type == "cuda" else 0
         return _kept_replayer(self, batch_size, stream)
 
-    def new_replayer(self, batch_size: int) -> Replayer:
+    def new_replayer(self, batch_size: int, captures: bool) -> Replayer:
         fitting = min(max(self._fitting_steps(batch_size) // 4, 2), _MOST_REPLAYED_STEPS)
         most = 1 << (fitting.bit_length() - 1)
         with torch.inference_mode(False):
-            return Replayer(self._workspace(batch_size, most, cleared=False), most)
+            return Replayer(self._workspace(batch_size, most, cleared=False), most, captures)
 
     def _fitting_steps(self, batch_size: int) -> int:
         step_bytes = batch_size * self.layout.block.width * self.layout.dtype.itemsize
@@ -160,7 +157,7 @@ class Driver:
 
 @functools.lru_cache(maxsize=32)
 def _kept_replayer(driver: Driver, batch_size: int, stream: int) -> Replayer:
-    return driver.new_replayer(batch_size)
+    return driver.new_replayer(batch_size, captures=driver.device.type == "cuda")
 
 
 def _block_of(matrix: Tensor, weight: Weight) -> Tensor:

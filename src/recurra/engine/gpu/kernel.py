@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recurra.engine.call import Timeline
+from recurra.engine.call import MOVING, Operands, Timeline
 from recurra.engine.errors import CompileError
-from recurra.engine.gpu.driver import Driver, Operands, Rows, is_capturing
+from recurra.engine.gpu.driver import Driver, Rows, is_capturing
 from recurra.engine.gpu.layout import tape_columns
 from recurra.engine.gpu.persistent import held_weights
 from recurra.engine.planning.plan import Plan, Product
@@ -18,7 +18,6 @@ from recurra.engine.planning.plan import Plan, Product
 ON_CHIP_BYTES = 384 << 10
 """The weights that one multiprocessor's registers and cache can hold."""
 _LARGEST_SPARSE_MATRIX = 1 << 28  # it is multiplied as a dense one
-_MOVING = "input", "initial", "output", "final", "sum"
 
 # Microseconds, roughly, on an H100.
 _LAUNCH = 2.5
@@ -47,6 +46,8 @@ class Kernel:
         if lengths is not None:
             if len(lengths) != batch_size or not 0 <= min(lengths) <= max(lengths) <= steps:
                 raise ValueError(f"there must be {batch_size} lengths, each from 0 to {steps}")
+            if is_capturing(self._device):
+                raise CompileError("its lengths cannot be part of a CUDA graph")
             running = batch_size - np.bincount(lengths).cumsum() if timeline.packed else []
             listed = torch.tensor([*lengths, *accumulate(running, initial=0)], device="cpu")
             steps, lists = max(lengths), listed.to(self._device, non_blocking=True)
@@ -84,8 +85,7 @@ class Kernel:
         def run_frozen(tensors: Sequence[Tensor], keys: Tensor | None) -> None:
             rest = iter(tensors)
             moving = {
-                space: [next(rest).view(like.shape) for like in operands[space]]
-                for space in _MOVING
+                space: [next(rest).view(like.shape) for like in operands[space]] for space in MOVING
             }
             self(rows, {**operands, **moving}, None, keys)
 

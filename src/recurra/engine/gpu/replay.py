@@ -1,6 +1,5 @@
 """Steps taken launch by launch in memory that stays put, so that CUDA graphs can replay them."""
 
-import functools
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -13,14 +12,16 @@ from recurra.engine.graph import Weight
 from recurra.engine.planning.plan import Access, Buffer
 
 _capturing = threading.Lock()
+_first_captures: dict[torch.cuda.Stream, tuple[torch.cuda.Stream, torch.cuda.CUDAGraph]] = {}
+"""For each stream that replays: the stream that captures, and a graph that keeps their pool."""
 
 
 class Replayer:
     """For one batch size and one stream. Graphs hold 1, 2, 4, ... steps, and so fit any length."""
 
-    def __init__(self, workspace: Workspace, most_steps: int) -> None:
+    def __init__(self, workspace: Workspace, most_steps: int, captures: bool) -> None:
         layout, memory = workspace.layout, workspace.memory
-        self._workspace, self._most_steps = workspace, most_steps
+        self._workspace, self._most_steps, self._captures = workspace, most_steps, captures
         self._weights = {
             weight: memory.new_empty(
                 len(weight.rows), len(weight.columns), dtype=layout.factor_type
@@ -83,7 +84,7 @@ class Replayer:
             self._workspace.run(steps, self._weights, self._sums, adds)
 
         key = steps, adds and bool(self._gathered), torch.backends.cuda.matmul.fp32_precision
-        if key not in self._graphs or not self._workspace.memory.is_cuda:
+        if key not in self._graphs or not self._captures:
             self._graphs[key] = None
             run()
             return
@@ -91,19 +92,21 @@ class Replayer:
         graph.replay()
 
 
-@functools.cache
-def _capturing_stream(stream: torch.cuda.Stream) -> torch.cuda.Stream:
-    """One for each stream that replays, since cuBLAS keeps its own memory by stream."""
-    return torch.cuda.Stream(stream.device, priority=-1)
-
-
 def _capture(run: Callable[[], None]) -> torch.cuda.CUDAGraph:
-    graph, stream = torch.cuda.CUDAGraph(), _capturing_stream(torch.cuda.current_stream())
-    with _capturing, torch.inference_mode(False), torch.cuda.stream(stream):
-        torch.cuda.current_blas_handle()  # cannot be made during a capture
-        graph.capture_begin(capture_error_mode="thread_local")
-        try:
-            run()
-        finally:
-            graph.capture_end()
+    """The graphs of one stream never overlap, so they share a pool for their temporaries.
+
+    cuBLAS's workspace must come from that pool too: PyTorch frees it whenever one graph dies.
+    """
+    graph, replaying = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
+    torch.cuda.current_blas_handle()  # this thread's, which cannot be made during a capture
+    with _capturing, torch.inference_mode(False):
+        stream, first = _first_captures.get(replaying) or (torch.cuda.Stream(priority=-1), None)
+        with torch.cuda.stream(stream):
+            # Relaxed, or the garbage collector could spoil it by freeing another graph.
+            graph.capture_begin(first.pool() if first else None, capture_error_mode="relaxed")
+            try:
+                run()
+            finally:
+                graph.capture_end()
+        _first_captures.setdefault(replaying, (stream, graph))
     return graph
