@@ -84,11 +84,11 @@ class AttentionDecoder(nn.Module):
 
     def forward(self, memory: Memory, tokens: Tensor, lengths: Tensor | None = None) -> Tensor:
         """The (time, batch, vocabulary) logits of the successors of (time, batch) tokens."""
-        return self.readout(self._features(memory, tokens, lengths))
+        return self.readout(self.features(memory, tokens, lengths)[0])
 
     def loss(self, memory: Memory, tokens: Tensor, lengths: Tensor) -> Tensor:
         """The summed cross-entropy of all but the first of each row's `lengths` tokens."""
-        features = self._features(memory, tokens[:-1], lengths - 1)
+        features, _ = self.features(memory, tokens[:-1], lengths - 1)
         return self.readout_loss(features, tokens[1:], lengths - 1).sum()
 
     @torch.no_grad()
@@ -121,12 +121,16 @@ class AttentionDecoder(nn.Module):
         limits = limits.to(memory.values.device)
         return beam_search(advance, states, context, limits, start=start, end=end, beam=beam)
 
-    def _features(self, memory: Memory, tokens: Tensor, lengths: Tensor | None) -> Tensor:
-        x = self.readout.embedding(tokens) + memory.mean()
+    def features(
+        self, memory: Memory, tokens: Tensor, lengths: Tensor | None = None
+    ) -> tuple[Tensor, list[Any]]:
+        """What the readout takes, (time, batch, width), and each layer's last state."""
+        x, states = self.readout.embedding(tokens) + memory.mean(), []
         for layer in self.layers:
-            (x, queries), _ = layer(x, lengths=lengths)
+            (x, queries), state = layer(x, lengths=lengths)
             x = x + memory.attend(queries.transpose(0, 1)).transpose(0, 1)
-        return x
+            states.append(state)
+        return x, states
 
 
 class _Asking(nn.Module):

@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recurra.engine.tree import Tree
 from recurra.export import drafts
 from recurra.export.builder import Graph, Value
 from recurra.export.drafts import Case, Draft, Random
@@ -83,9 +82,9 @@ def _decoder(model: Any, decoder: Any) -> Draft:
         places = drafts.draw_lengths(random, 1 + steps, batch_size)
         memory = Memory(values, torch.arange(1 + steps) < places[:, None])
         tokens = drafts.draw_integers(random, size, 2 + steps, batch_size)
-        _, before = _decode(decoder, memory, tokens[:2])
-        logits, after = _decode(decoder, memory, tokens)
-        case = {"tokens": tokens[2:], **_named(memory)}, {"logits": logits[2:]}
+        _, before = decoder.features(memory, tokens[:2])
+        features, after = decoder.features(memory, tokens)
+        case = {"tokens": tokens[2:], **_named(memory)}, {"logits": decoder.readout(features[2:])}
         return drafts.with_states(case, before, after)
 
     limit = {"spare_tokens": SPARE_TOKENS, "stretch": model.description["stretch"]}
@@ -103,16 +102,3 @@ def _attend(queries: Value, memory: Value, present: Value) -> Value:
 
 def _named(memory: Memory) -> dict[str, Tensor]:
     return {"memory": memory.values, "present": memory.present}
-
-
-def _decode(decoder: Any, memory: Memory, tokens: Tensor) -> tuple[Tensor, Tree]:
-    """The logits, and the states that the decoder's own call discards."""
-    states: list[Tree] = []
-    hooks = [
-        layer.register_forward_hook(lambda _, __, result: states.append(result[1]))
-        for layer in decoder.layers
-    ]
-    logits = decoder(memory, tokens)
-    for hook in hooks:
-        hook.remove()
-    return logits, states
