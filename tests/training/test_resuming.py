@@ -24,8 +24,7 @@ from training_runs import (
 
 import recurra
 from recurra.errors import NotSavedError, RecurraError
-from recurra.saving import MANIFEST, read_model, remove_leftovers, write_model
-from recurra.tasks.destination import CHECKPOINT
+from recurra.saving import CHECKPOINT, MANIFEST, read_model, remove_leftovers, write_model
 from recurra.training.fingerprint import Fingerprint
 
 needs_posix = pytest.mark.skipif(sys.platform == "win32", reason="needs signals and fork")
@@ -151,6 +150,8 @@ def test_an_unfinished_run_is_replaced_only_when_asked(out):
     break_off(out)
     with pytest.raises(RecurraError, match=r"unfinished run.*--resume"):
         train(out=out, seed=1)
+    with pytest.raises(RecurraError, match=r"no model.*unfinished run.*--resume"):
+        recurra.load(out)
     assert result(train(out=out, seed=1, overwrite=True)) == result(train(seed=1))
     assert not (out / CHECKPOINT).exists()
 

@@ -13,8 +13,7 @@ from training_runs import LOOPBACK, in_processes, sentences, train
 
 import recurra
 from recurra.errors import EchoedError, RecurraError
-from recurra.saving import read_model
-from recurra.tasks.destination import CHECKPOINT
+from recurra.saving import CHECKPOINT, read_model
 from recurra.training.world import fresh_part
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs signals and fork")

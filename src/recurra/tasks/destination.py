@@ -12,19 +12,21 @@ from typing import Any
 
 from recurra.errors import NotSavedError, RecurraError
 from recurra.saving import (
+    CHECKPOINT,
     check_destination,
     holds_model,
     read_model,
     remove_leftovers,
     remove_model,
 )
+from recurra.stored import as_damage
 from recurra.tasks.model import AnyModel
 from recurra.tasks.options import flag
 from recurra.training.checkpoints import Saved
 from recurra.training.fingerprint import Fingerprint
 from recurra.training.objective import AnyObjective
 
-CHECKPOINT, LOCK = "recurra-checkpoint", "lock"
+LOCK = "lock"
 
 
 def identify(model: AnyModel, objective: AnyObjective) -> dict[str, Any]:
@@ -105,7 +107,7 @@ class Destination:
         if checkpoint:
             self.overwrite = True
             return checkpoint
-        if model.facts["outcome"]["ending"] != "interrupted":
+        if model.facts.get("outcome", {}).get("ending", "interrupted") != "interrupted":
             return model
         if not self.overwrite:
             raise RecurraError(
@@ -143,7 +145,9 @@ class Destination:
 
     def _matching(self, folder: Path, identity: dict[str, Any]) -> Saved:
         facts, tensors = read_model(folder)
-        if other := differences(facts | facts.get("outcome", {}), identity):
+        with as_damage(folder):
+            other = differences(facts | facts.get("outcome", {}), identity)
+        if other:
             raise RecurraError(f"Cannot resume the run in {self.out}: it had {other}.")
         return Saved(facts, tensors)
 
