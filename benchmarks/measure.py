@@ -56,13 +56,19 @@ def peak_memory(peer: str, case: Case, _: Effort) -> Measurement:
     (warm_up,) = prepare(peer, replace(case, shape=case.shape._replace(steps=10))).values()
     warm_up()
     (run,) = prepare(peer, case).values()
+    rise = memory_rise()
+    run()
+    run()
+    return Measurement(rise())
+
+
+def memory_rise() -> Callable[[], int]:
+    """A function that tells how many bytes the peak of resident memory has risen by since now."""
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)  # or freed pages would be reused unseen
     Path("/proc/self/clear_refs").write_text("5")  # restarts the high-water mark
     start = _high_water_mark()
-    run()
-    run()
-    return Measurement(_high_water_mark() - start)
+    return lambda: _high_water_mark() - start
 
 
 def _high_water_mark() -> int:

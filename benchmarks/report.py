@@ -59,7 +59,7 @@ def markdown(table: Table, results: Results, threads: int, peak: float | None) -
     lines = [["case (time, batch, inputs, units)", *formats]]
     lines += [line(name, row, "failed") for name, row in rows.items()]
     lines += [line(name, row, "") for name, row in summaries(table, [*rows.values()]).items()]
-    return f"### {table.title}\n\n{caption}\n\n{_grid(lines)}\n"
+    return f"### {table.title}\n\n{caption}\n\n{grid(lines)}\n"
 
 
 def record(table: Table, results: Results, threads: int, peak: float | None) -> dict:
@@ -85,7 +85,7 @@ def _number(value: float) -> str:
     return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
 
 
-def _grid(lines: list[list[str]]) -> str:
+def grid(lines: list[list[str]]) -> str:
     first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
     cells = [[name.ljust(first), *map(str.rjust, rest, widths)] for name, *rest in lines]
     cells.insert(1, ["-" * first, *(":".rjust(width, "-") for width in widths)])

@@ -1,0 +1,1 @@
+"""Every command and every kind of call, on inputs of three sizes."""
