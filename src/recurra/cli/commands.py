@@ -1,10 +1,12 @@
 """One function a command. Each calls the Python interface, prints, and returns the exit status."""
 
+import gc
 import json
 import os
 import sys
 import warnings
 from collections.abc import Callable
+from importlib import import_module
 from inspect import signature
 from typing import Any
 
@@ -19,6 +21,7 @@ INTERRUPTED = 130
 def train(**arguments: Any) -> int:
     if os.environ.get("RANK", "0") != "0":
         warnings.simplefilter("ignore")  # the job's first process gives the same ones
+    _import_torch()
     try:
         ending = tasks.train(**arguments).outcome.ending
     except EchoedError:
@@ -64,6 +67,7 @@ def generate(count: int | None = None, **options: Any) -> int:
 
 
 def inspect(data: str, out: str, **loading: Any) -> int:
+    _import_torch()
     from recurra.tasks import inspection
 
     print(f"Saved in {inspection.inspect(_load(loading), data, out)}.", file=sys.stderr)
@@ -71,6 +75,7 @@ def inspect(data: str, out: str, **loading: Any) -> int:
 
 
 def export(out: str, **loading: Any) -> int:
+    _import_torch()
     from recurra.export import open_saved, to_onnx
 
     paths = to_onnx(open_saved(**loading), out)
@@ -78,8 +83,21 @@ def export(out: str, **loading: Any) -> int:
     return 0
 
 
+def _import_torch() -> None:
+    """Its objects last as long as the process. Searching them for garbage, during the import and
+    again at exit, would take half a second."""
+    if "torch" not in sys.modules and gc.isenabled():
+        gc.disable()
+        try:
+            import_module("torch")
+            gc.freeze()
+        finally:
+            gc.enable()
+
+
 def _load(options: dict[str, Any]) -> Any:
     """Takes its own options out of `options`."""
+    _import_torch()
     names = "folder", "trust_code", "device"
     return tasks.load(**{name: options.pop(name) for name in names if name in options})
 

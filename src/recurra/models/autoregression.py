@@ -78,8 +78,8 @@ class Autoregression(nn.Module):
         priors = []
         for target in range(changes.shape[2]):
             folds = []
-            for rows in torch.arange(len(changes)).tensor_split(FOLDS):
-                moments = _Moments(Regressors(*(x[rows] for x in given)), changes[rows], target)
+            for *part, own in zip(*(x.tensor_split(FOLDS) for x in (*given, changes)), strict=True):
+                moments = _Moments(Regressors(*part), own, target)
                 folds.append(torch.stack([moments.at(step) for step in steps]))
             priors.append(_search(groups, torch.stack(folds), observations, copies[target]))
         return priors

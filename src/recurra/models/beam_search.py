@@ -33,7 +33,8 @@ def beam_search(
         score = log P(tokens, end) / (len(tokens) + 1) ** length_penalty
 
     Each step keeps a row's `beam` likeliest extensions and retires those that end, so a beam of 1
-    is greedy search. A row leaves the batch once no hypothesis can beat its best finished one.
+    is greedy search. A row is done once no hypothesis can beat its best finished one. The batch
+    shrinks only to powers of two, because a layer takes milliseconds to check each new batch size.
     """
     device = limits.device
     answers: list[list[int]] = [[] for _ in limits]
@@ -62,8 +63,13 @@ def beam_search(
         totals = totals.masked_fill(tokens == end, -torch.inf)
         # Log-probabilities only fall, so a hypothesis does best by growing to the limit for free.
         hopeful = totals.amax(1) / (limits + 1) ** length_penalty > best
-        if not hopeful.all():
+        if (size := _next_power_of_two(int(hopeful.sum()))) < len(rows):
+            staying = hopeful.argsort(descending=True, stable=True)[:size]
             kept = rows, paths, totals, best, limits, parents, context
-            rows, paths, totals, best, limits, parents, context = tree.take_rows(kept, hopeful)
+            rows, paths, totals, best, limits, parents, context = tree.take_rows(kept, staying)
         state = tree.take_rows(state, parents.flatten())
     return answers
+
+
+def _next_power_of_two(count: int) -> int:
+    return count and 1 << (count - 1).bit_length()

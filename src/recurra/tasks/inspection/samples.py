@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial, singledispatch
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
@@ -19,7 +19,6 @@ from recurra.data.text import lines_of, read_text, standardize
 from recurra.data.tokens import START, Tokenizer, WordTokenizer
 from recurra.engine import tree
 from recurra.errors import RecurraError
-from recurra.tasks.forecast import Forecaster
 from recurra.tasks.inputs.text import Letters, Text, _words
 from recurra.tasks.language import LanguageModel
 from recurra.tasks.many_to_one import ManyToOneModel
@@ -28,6 +27,9 @@ from recurra.tasks.notes import NoteModel
 from recurra.tasks.tag import Tagger
 from recurra.tasks.translate import Translator
 from recurra.tasks.writing import Writer
+
+if TYPE_CHECKING:
+    from recurra.tasks.forecast import Forecaster
 
 # A layer is analysed on at most this many sequences, steps of each, and steps in all.
 ROWS, STEPS, TOTAL_STEPS = 32, 300, 3_000
@@ -107,6 +109,8 @@ def _padded(model: AnyModel, rows: Sequence[np.ndarray]) -> tuple[torch.Tensor, 
 @singledispatch
 def _feed(model: Any, data: Any) -> _Feed:
     """Any task can be inspected on its first batch. Those below have text, or a better sample."""
+    if model.task == "forecast":  # to name its class would import pandas for every task
+        return _windows(model, data)
     return _Feed(partial(model.predict, data), {})
 
 
@@ -174,8 +178,7 @@ def _own_texts(model: Writer[Any], data: Any) -> _Feed:
     )
 
 
-@_feed.register(Forecaster)
-def _windows(model: Forecaster, data: Any) -> _Feed:
+def _windows(model: "Forecaster", data: Any) -> _Feed:
     """Predicting would give one window a series, and evaluating refuses the training data."""
     _, panel = model._read(data, None)
     ends = panel.ends[panel.series] - 1
