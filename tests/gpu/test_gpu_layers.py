@@ -7,6 +7,7 @@ from functools import partial
 import pytest
 import torch
 from engine_checks import (
+    Formula,
     assert_compiles_and_matches,
     assert_layer_matches,
     relative_error,
@@ -144,6 +145,50 @@ def test_a_kernel_that_is_wrong_on_this_card_is_not_used(op, wrong, vetted, monk
     monkeypatch.setitem(functions.FUNCTIONS, op, wrong)
     with pytest.warns(FallbackWarning, match="do not give the reference loop's results"):
         assert_layer_matches(Recurrent(cells.Elman(5, 6)).double(), sequence(3, 2))
+
+
+def test_a_launch_that_fails_on_this_card_is_a_fallback(vetted, monkeypatch):
+    def fail(*_):
+        raise RuntimeError("Triton Error [CUDA]: invalid argument")
+
+    monkeypatch.setattr(jit, "_loaded", lambda *_: fail)
+    with pytest.warns(FallbackWarning, match="RuntimeError: Triton Error"):
+        assert_layer_matches(Recurrent(cells.Elman(5, 6)).double(), sequence(3, 2))
+
+
+def test_the_first_use_sees_a_state_through_resets(vetted, monkeypatch):
+    """Only a state that was carried on is large enough for the fault to show."""
+    monkeypatch.setitem(functions.FUNCTIONS, "abs", "tl.minimum({0}, 0.5)")
+    layer = Recurrent(Formula(lambda cell, x, h: h.abs() + 1))
+    with torch.no_grad(), pytest.warns(FallbackWarning, match="do not give"):
+        layer(torch.zeros(3, 4, 5), resets=torch.zeros(3, 4).bool())
+
+
+def test_a_spike_that_rounding_tips_is_no_fault(vetted):
+    """The threshold lies between a rounded and an exact product of the first trial's inputs."""
+    x = torch.rand(3, 1, 1, generator=torch.Generator().manual_seed(0), device="cpu")[0].item()
+    cell = Formula(lambda cell, x, h: (cell.input(x) > cell.gain).float(), inputs=1, units=1)
+    with torch.no_grad():
+        cell.input.weight.fill_(1), cell.input.bias.zero_()
+        cell.gain.fill_((x + torch.tensor(x).bfloat16().item()) / 2)
+        with torch.autocast(cell.gain.device.type, torch.bfloat16):
+            Recurrent(cell, backend="compiled")(torch.zeros(3, 1, 1))
+    assert len(vetting._passed) == 1
+
+
+def test_a_step_s_new_tensors_follow_its_device():
+    cell = Formula(lambda cell, x, h: cell.drive(x, h) * (h.new_ones(19) + cell.gain)).double()
+    x, state = sequence(2, 2), cell.initial_state(2).double()
+    with torch.device("meta"):
+        found = Recurrent(cell, backend="compiled")(x, state)
+    torch.testing.assert_close(found, Recurrent(cell, backend="reference")(x, state))
+
+
+def test_tracing_tokens_that_start_at_one_spares_the_card(card):
+    cell = Formula(lambda cell, tokens, h: cell.drive(cell.table(tokens - 1), h))
+    cell.table = torch.nn.Embedding(3, 5)
+    with pytest.warns(FallbackWarning, match="IndexError"):
+        assert Recurrent(cell)(torch.tensor([[1, 3]]))[0].isfinite().all()
 
 
 @pytest.mark.parametrize("cell", [cells.AdaptiveLIF, partial(cells.CTRNN, noise=0.1)])

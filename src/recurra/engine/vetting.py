@@ -18,8 +18,8 @@ from recurra.engine.reference import run_reference
 from recurra.engine.tracing.probe import ordinary_autograd
 
 _STEPS = 3
-# Of summed absolute errors, which leaves room for TF32 and for a spike that falls the other way.
-_TOLERANCE = 0.02
+_TRIES = 3  # a spike that rounding tips the other way spoils one, and a broken kernel all
+_TOLERANCE = 0.02  # of summed absolute errors, with room for TF32
 _NARROW_TOLERANCE = 0.2
 _MOST_KEPT = 4096
 _passed: set[Any] = set()
@@ -27,21 +27,37 @@ _passed: set[Any] = set()
 
 def vet(program: Program, call: Call, tensors: Tensors[Tensor]) -> None:
     """Raise CompileError unless a few steps agree, with gradients, at this batch size."""
-    trace, target, timeline = program.trace, program.target, call.timeline
-    key = trace.graph, target, timeline.batch_size, timeline.packed
+    key = program.trace.graph, program.target, call.timeline.batch_size, call.timeline.packed
     if key in _passed:
         return
+    try:
+        agrees = any(_try(program, call, tensors, seed) for seed in range(_TRIES))
+    except (CompileError, torch.OutOfMemoryError):
+        raise
+    except Exception as error:  # of Triton, a library or a capture
+        reason = f"{type(error).__name__}: {error}".splitlines()[0]
+        raise CompileError(f"a trial of its GPU kernels raised {reason}") from None
+    if not agrees:
+        raise CompileError("its GPU kernels do not give the reference loop's results on this card")
+    if len(_passed) >= _MOST_KEPT:
+        _passed.clear()
+    _passed.add(key)
+
+
+def _try(program: Program, call: Call, tensors: Tensors[Tensor], seed: int) -> bool:
+    trace, target, timeline = program.trace, program.target, call.timeline
     shorter = timeline.batch_size // 2
     lengths = (_STEPS,) * (timeline.batch_size - shorter) + (_STEPS - 1,) * shorter
     brief = timeline._replace(steps=_STEPS, lengths=lengths)
-    random = torch.Generator().manual_seed(0)
+    random = torch.Generator().manual_seed(seed)
 
     def uniform(shape: Sequence[int], like: Tensor) -> Tensor:
-        return torch.rand(shape, generator=random, device="cpu").to(like.device, like.dtype)
+        """Integers are zeros, as for the trace. Few flags are set, since they may be resets."""
+        numbers = torch.rand(shape, generator=random, device="cpu")
+        return (numbers < 0.2 if like.dtype is torch.bool else numbers).to(like.device, like.dtype)
 
     with ordinary_autograd(trace.differentiable):
         given = tensors.map(lambda tensor: tensor.detach().clone())
-        # Integers are zeros, as they were for the trace.
         shapes = [brief.leading_shape() + x.shape[timeline.leading_axes :] for x in given.inputs]
         given.inputs = list(map(uniform, shapes, given.inputs))
         for copy, tensor in zip(given.all(), tensors.all(), strict=True):
@@ -55,11 +71,7 @@ def vet(program: Program, call: Call, tensors: Tensors[Tensor]) -> None:
         seeds = [uniform(result.shape, result) for result in runs[0]]
         *found, expected = ([*run, *_gradients(run, seeds, given)] for run in runs)
     tolerance = _TOLERANCE if target.factor_type is target.dtype else _NARROW_TOLERANCE
-    if not all(_agree(each, expected, tolerance) for each in found):
-        raise CompileError("its GPU kernels do not give the reference loop's results on this card")
-    if len(_passed) >= _MOST_KEPT:
-        _passed.clear()
-    _passed.add(key)
+    return all(_agree(each, expected, tolerance) for each in found)
 
 
 def _gradients(

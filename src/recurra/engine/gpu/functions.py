@@ -24,7 +24,7 @@ FUNCTIONS: dict[str, str] = {
     "floor": "tl.floor({0})",
     "ceil": "tl.ceil({0})",
     "round": "libdevice.rint({0})",
-    "sigmoid": "1 / (1 + tl.exp(-{0}))",
+    "sigmoid": "1 / (1 + libdevice.exp(-{0}))",
     **{name: f"({{0}} {sign} {{1}}).to({{0}}.dtype)" for name, sign in _COMPARISONS.items()},
     **{name: f"libdevice.{name}({{0}})" for name in _FROM_LIBDEVICE},
     **{name: f"libdevice.{name}({{0}}, {{1}})" for name in ("pow", "fmod", "atan2")},

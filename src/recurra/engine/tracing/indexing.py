@@ -9,6 +9,14 @@ from torch.nn import functional
 
 aten = torch.ops.aten
 _MOST_COMPARISONS = 4096  # of indices with positions, in one choice along an axis
+TAKE_INDICES = frozenset(
+    {"embedding", "gather", "index", "index_select", "take"}
+    | {
+        f"{name}{suffix}"
+        for name in ("index_add", "index_put", "scatter", "scatter_add")
+        for suffix in ("", "_")
+    }
+)
 
 
 def positions_along(x: Tensor, dim: int) -> Tensor:

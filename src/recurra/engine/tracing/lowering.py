@@ -32,8 +32,8 @@ _SHAPE_ONLY = frozenset({"new_zeros", "new_ones", "new_full", "new_empty", "new_
 
 
 class Lowering:
-    def __init__(self, batch_size: int, dtype: torch.dtype) -> None:
-        self.batch_size, self.dtype = batch_size, dtype
+    def __init__(self, batch_size: int, dtype: torch.dtype, device: torch.device) -> None:
+        self.batch_size, self.dtype, self.device = batch_size, dtype, device
         self.shared: dict[Value | str, int] = {}
         """What nodes read that is the same for all rows: tensors, and numbers spelt in hex."""
         self.totals: dict[Value, Total] = {}
@@ -229,8 +229,8 @@ class Lowering:
         return outer * inner + within, shape, strides
 
     def _keep_factory(self, operation: Operation) -> None:
-        """`h.new_zeros(units)` takes only its type from the batch."""
-        like = torch.empty(0, dtype=operation.operands[0].dtype)
+        """`h.new_zeros(units)` takes only its type and device from the batch."""
+        like = torch.empty(0, dtype=operation.operands[0].dtype, device=self.device)
         operation.args = like, *operation.args[1:]
         self.outside.append(operation)
 

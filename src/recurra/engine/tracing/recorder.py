@@ -13,7 +13,7 @@ from torch.autograd.function import BackwardCFunction
 from recurra.engine.errors import CompileError
 from recurra.engine.graph import Shape
 from recurra.engine.interception import DispatchMode, bind_arguments
-from recurra.engine.tracing import composites
+from recurra.engine.tracing import composites, indexing
 from recurra.engine.tracing.operations import OPERATIONS
 
 _LIBRARY_FOLDERS = tuple(
@@ -201,6 +201,8 @@ class Recorder(DispatchMode):
         if name in _PRODUCTS and any(value.root.entries for value in values):
             result = _zero_product(op, *args[-2:])
         else:
+            if name in indexing.TAKE_INDICES and not tensors[0].is_cpu:
+                _rehearse(op, args, kwargs)
             result = op(*args, **kwargs)
         if torch.Tag.inplace_view in op.tags:  # the tensor now names a view of what it was
             op, args = _as_view(op), (values[0], *args[1:])
@@ -242,6 +244,15 @@ def sparse_stand_in(matrix: Tensor) -> Tensor:
     # Rounded, so that another draw of a random matrix compiles nothing.
     setattr(stand_in, _ENTRIES, 1 << max(matrix._nnz().bit_length() - 1, 0))
     return stand_in
+
+
+def _rehearse(op: Any, args: Any, kwargs: dict[str, Any]) -> None:
+    """Raise on the CPU for an index out of range, which would leave a GPU unusable."""
+
+    def stand_in(x: Tensor) -> Tensor:
+        return torch.empty_like(x, device="cpu") if x.is_floating_point() else x.cpu()
+
+    op(*map_arguments(args, Tensor, stand_in), **kwargs)
 
 
 def _zero_product(op: Any, left: Tensor, right: Tensor) -> Tensor:

@@ -40,7 +40,7 @@ class Trace:
         self.dtype, self.device, self.noisy = dtype, device, recording.noisy
         self.output_structure = recording.output_structure
         self._batch_size, self._transcript = batch_size, recording.transcript
-        lowering = Lowering(batch_size, dtype)
+        lowering = Lowering(batch_size, dtype, device)
         self.graph = _lower(recording, lowering)
         self.reads_parameters = lowering.reads_parameters
         seeds = recording.seeds or [None] * len(recording.results)
