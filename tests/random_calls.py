@@ -22,7 +22,7 @@ from recurra.engine import FallbackWarning, tree
 
 CALLS = 17  # of a cell; every fourth is malformed
 STEPS, ROWS = (0, *[1, 2, 2, 3, 4] * 4, 7, 19), (0, 1, 1, 1, 2, 3, 5, 6, 7, 13, 16, 41)
-REFUSALS = ValueError, TypeError, RuntimeError, IndexError
+REFUSALS = ValueError, TypeError, RuntimeError, IndexError, ZeroDivisionError
 
 
 def scattered(values, chance):

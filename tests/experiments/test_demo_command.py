@@ -61,7 +61,7 @@ def test_the_command_prints_its_table_and_draws(tmp_path, capsys):
     [
         (["addition"], "There are: adding, "),
         (["--seeds", "5"], "--seeds needs a NAME"),
-        (["adding", "--seeds", "0"], "--seeds must be a whole number above 0"),
+        (["adding", "--seeds", "0"], "--seeds must be a whole number from 1"),
         (["adding", "--seed", "-1"], "--seed must be"),
         (["adding", "--plot", "figure.txt"], ".png, .svg or .pdf"),
         (["adding", "--plot", "missing/figure.png"], "there is no folder missing"),

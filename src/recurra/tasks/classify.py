@@ -1,23 +1,29 @@
 """Classification: a label for each example."""
 
+import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from recurra.data.examples import set_aside
 from recurra.data.labelled import Dataset
 from recurra.data.labelled.dataset import plain_name
 from recurra.errors import RecurraError
 from recurra.tasks.many_to_one import ManyToOneModel
 from recurra.tasks.metrics import label_scores
+from recurra.tasks.model import AnyModel
 from recurra.tasks.options import labels as defaults
 from recurra.tasks.options.labels import ClassifyOptions
 from recurra.training.devices import send
+from recurra.training.objective import AnyObjective
 
 MOST_CLASSES = 20_000
+TEMPERATURES = [1.1**power for power in range(49)]
 
 
 class Classifier(ManyToOneModel[ClassifyOptions]):
@@ -28,6 +34,7 @@ class Classifier(ManyToOneModel[ClassifyOptions]):
 
     task = "classify"
     numeric = False
+    _temperature = 1.0
 
     @property
     def classes(self) -> list[str]:
@@ -49,6 +56,36 @@ class Classifier(ManyToOneModel[ClassifyOptions]):
                 "regress for numbers."
             )
         return dict(sorted(counts.items()))
+
+    def rehearse(self, fit: Callable[[AnyModel, AnyObjective], None]) -> None:
+        """With no validation to stop it, a network learns even noise by heart, and is sure of it.
+
+        So a trial network learns most of the examples, and the rest give the temperature that
+        makes its probabilities honest (Guo et al., 2017). No label depends on that.
+        """
+        source, self._unvalidated = self._unvalidated, None
+        if source is None or len(source[0]) < defaults.LEAST_FOR_TRIAL:
+            return
+        data, given, cell = source
+        size = round(defaults.TRIAL_SHARE * len(data))
+        kept, aside = map(data.take, set_aside(len(data), size, given.seed, data.targets))
+        if not len(aside):
+            return
+        options = replace(given, epochs=None, minutes=None)
+        trial, objective = self._prepare(self.layout, kept, None, options, cell)
+        epochs = min(filter(None, (given.epochs, trial.options.epochs)))
+        trial.options = replace(trial.options, epochs=math.ceil(defaults.TRIAL_EPOCHS * epochs))
+        fit(trial, objective)
+        outputs, targets = trial._score(aside), trial._encode_targets(aside.require_targets())
+        # From 1 up, since a brief run is less sure than the whole one will be.
+        self._temperature = min(
+            TEMPERATURES, key=lambda each: float(trial._loss(outputs / each, targets))
+        )
+
+    @torch.no_grad()
+    def conclude(self) -> None:
+        for parameter in self.network.readout.parameters():
+            parameter.div_(self._temperature)
 
     @cached_property
     def _shares(self) -> Tensor:

@@ -96,7 +96,7 @@ def _forecast(model: Any) -> Any:
         "columns": type(columns),
         "clock": (type(model.format.clock), lambda _: model.format.clock.is_consistent()),
         "scaling": (type(scaling), fits_columns),
-        "seen": dict[str, list[tuple[int, marks]]],  # type: ignore[valid-type]
+        "seen": dict[str, list[tuple[int, marks]]],
     }
 
 

@@ -2,7 +2,7 @@
 
 import json
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,9 +10,11 @@ from typing import Any
 import torch
 
 from recurra.errors import RecurraError
-from recurra.models.stacking import CellFactory, find_cell, name_cell
-from recurra.saving import damaged, pack, read_model, unpack
-from recurra.tasks.destination import CHECKPOINT, Destination, differences, identify
+from recurra.models.stacking import BUILT_IN_CELLS, CellFactory, find_cell, name_cell
+from recurra.saving import CHECKPOINT, damaged, pack, read_model, unpack
+from recurra.stored import InProportion, as_damage, conform
+from recurra.tasks.descriptions import check_loaded
+from recurra.tasks.destination import Destination, differences, identify
 from recurra.tasks.model import AnyModel
 from recurra.tasks.options import NOT_NEGATIVE, Options, enough_epochs
 from recurra.tasks.registry import find_task
@@ -35,6 +37,8 @@ ADAM_BETAS = 0.9, 0.99
 # Where a task sets no epochs: this many, or more if small data needs them.
 EPOCHS = 10
 LEAST_UPDATES = 300
+# Under --minutes, a trial run takes this share of them, up to these seconds.
+TRIAL_TIME, TRIAL_SECONDS = 0.25, 15.0
 
 
 def train(
@@ -79,11 +83,15 @@ def train(
             earlier = destination.earlier(identity) if destination else None
         earlier = _from_first(earlier, world)
         if earlier and "outcome" in earlier.facts:
-            model.network.eval().load_state_dict(earlier.tensors)
-            model.outcome = Outcome(**earlier.facts["outcome"])
+            with as_damage(Path(out or "")):
+                model.network.eval().load_state_dict(earlier.tensors)
+                conform(earlier.facts["outcome"], Outcome, "outcome")
+                model.outcome = Outcome(**earlier.facts["outcome"])
             progress.say(f"The run in {out} has already ended. {_closing(model.outcome)}")
             return model
 
+        with world.together():
+            spent = _rehearse(model)
         job = Job(world, resumed=earlier)
         if out is not None:
             folder = Path(out, CHECKPOINT)
@@ -92,7 +100,9 @@ def train(
             )
             job = replace(job, checkpoints=checkpoints)
         job = replace(job, signals=held.enter_context(held_signals(termination=out is not None)))
-        outcome = _fit(model, objective, progress, job)
+        outcome = _fit(model, objective, progress, job, world.sum([spent])[0] / world.size)
+        model.conclude()
+        world.align(model.network)
         model.outcome = replace(outcome, fingerprints=identity.get("fingerprints"))
         with world.together():
             if destination:
@@ -116,16 +126,20 @@ def load(
     saved, weights = read_model(Path(folder))
     if isinstance(name := saved.get("estimator"), str):
         raise RecurraError(f"{folder} holds a saved {name}. Open it with recurra.{name}.load.")
-    try:
+    with as_damage(Path(folder)):
         entry = find_task(saved["task"])
         options = entry.options.resolve(saved["options"] | {"device": device})
-        cell = cell or find_cell(options.cell, trust_code=trust_code)
-        # The first weights are thrown away, and must not use up the caller's random numbers.
-        with torch.random.fork_rng(devices=[]):
-            model = entry.model_class(options).restore(saved["description"], options, cell)
+    cell = cell or find_cell(options.cell, trust_code=trust_code)
+    # A user's cell is trusted. It may hold more than it saves, and infinite weights.
+    built_in = cell in BUILT_IN_CELLS.values()
+    kind = entry.model_class(options)
+    # The first weights are thrown away, and must not use up the caller's random numbers.
+    with as_damage(Path(folder)), torch.random.fork_rng(devices=[]):
+        with InProportion(weights) if built_in else nullcontext():
+            model = kind.restore(saved["description"], options, cell)
+        check_loaded(model, saved["description"])
+        conform(saved["outcome"], Outcome, "outcome")
         model.outcome = Outcome(**saved["outcome"])
-    except (KeyError, TypeError) as error:
-        raise damaged(Path(folder), f"{type(error).__name__}: {error}") from error
     try:
         model.network.load_state_dict(weights)
     except RuntimeError as error:
@@ -133,6 +147,8 @@ def load(
             f"The weights in {folder} do not fit the cell {options.cell!r} as it is now. "
             + " ".join(str(error).split())
         ) from error
+    if built_in and not all(each.isfinite().all() for each in model.network.parameters()):
+        raise damaged(Path(folder), "some weights are NaN or infinite")
     model.network.to(device).eval()
     return model
 
@@ -186,7 +202,30 @@ def _from_first(saved: Saved | None, world: World) -> Saved | None:
     return facts and Saved(facts, unpack(world.broadcast(pack(saved.tensors) if saved else b"")))
 
 
-def _fit(model: AnyModel, objective: AnyObjective, progress: Progress, job: Job) -> Outcome:
+def _rehearse(model: AnyModel) -> float:
+    """Returns the seconds that it trained. The run itself draws the numbers that it would have."""
+    device, minutes, spent = model.device, model.options.minutes, 0.0
+
+    def fit_trial(trial: AnyModel, objective: AnyObjective) -> None:
+        nonlocal spent
+        recipe = _recipe(trial.options, objective)
+        if minutes is not None:
+            recipe = replace(recipe, seconds=min(TRIAL_TIME * 60 * minutes, TRIAL_SECONDS))
+        with teaching(trial.network.to(device), trial.options.rule, streams=False):
+            outcome = fit(trial.network, objective, recipe, Progress(quiet=True))
+        if outcome.ending == "interrupted":
+            raise KeyboardInterrupt
+        spent += outcome.seconds
+
+    # If a trial fails, so will the run, unless the trial's examples were too few.
+    with working_on(device), suppress(RecurraError):
+        model.rehearse(fit_trial)
+    return spent
+
+
+def _fit(
+    model: AnyModel, objective: AnyObjective, progress: Progress, job: Job, spent: float
+) -> Outcome:
     world, network, options = job.world, model.network, model.options
     if roles := _roles(model):
         progress.say(roles)
@@ -200,18 +239,18 @@ def _fit(model: AnyModel, objective: AnyObjective, progress: Progress, job: Job)
         group = gradient_group(options.device, world)
         job = replace(job, gradients=SummedGradients(network, world, group))
     with teaching(network, options.rule, streams=options.streams):
-        return fit(network, objective, _recipe(options, objective), progress, job)
+        return fit(network, objective, _recipe(options, objective, spent), progress, job)
 
 
-def _recipe(options: Options, objective: Objective) -> Recipe:
+def _recipe(options: Options, objective: Objective, spent: float = 0) -> Recipe:
     enough = enough_epochs(EPOCHS, LEAST_UPDATES, objective.updates_per_epoch)
     return Recipe(
-        seconds=None if options.minutes is None else 60 * options.minutes,
+        seconds=None if options.minutes is None else max(0, 60 * options.minutes - spent),
         updates=(options.epochs or enough) * objective.updates_per_epoch,
         learning_rate=options.learning_rate,
         warm_up=WARM_UP,
         cool_down=COOL_DOWN,
-        orthogonalize=options.optimizer == "muon",
+        optimizer=options.optimizer,
         betas=ADAM_BETAS,
         weight_decay=options.weight_decay,
         clip=options.clip,

@@ -2,7 +2,7 @@
 
 import warnings
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, replace
 from itertools import groupby
 from typing import Any, ClassVar, Self, TypeVar
@@ -17,12 +17,12 @@ from recurra.errors import RecurraError
 from recurra.models.many_to_one import ManyToOne
 from recurra.models.stacking import CellFactory
 from recurra.tasks.inputs import ENCODERS, Encoder
-from recurra.tasks.model import Model, scored_end
+from recurra.tasks.model import AnyModel, Model, scored_end
 from recurra.tasks.options import enough_epochs
 from recurra.tasks.options import labels as defaults
 from recurra.tasks.options.labels import LabelOptions
 from recurra.training.devices import send
-from recurra.training.objective import VALIDATION_BATCH, ExampleObjective, Examples
+from recurra.training.objective import VALIDATION_BATCH, AnyObjective, ExampleObjective, Examples
 
 TaskOptions = TypeVar("TaskOptions", bound=LabelOptions)
 
@@ -36,6 +36,8 @@ SCORING_CHUNK = 2_048
 class ManyToOneModel(Model[TaskOptions]):
     numeric: ClassVar[bool]
     network: ManyToOne
+    _unvalidated: tuple[Dataset, TaskOptions, CellFactory] | None = None
+    """Until training starts: what the model was prepared from, if nothing was set aside."""
 
     def __init__(
         self,
@@ -93,11 +95,22 @@ class ManyToOneModel(Model[TaskOptions]):
             strata = None if cls.numeric else training.targets
             parts = set_aside(len(training), size, options.seed, strata)
             training, validation = map(training.take, parts)
+        return cls._prepare(layout, training, validation, options, cell)
 
+    @classmethod
+    def _prepare(
+        cls,
+        layout: Layout,
+        training: Dataset,
+        validation: Dataset | None,
+        options: TaskOptions,
+        cell: CellFactory,
+    ) -> tuple[Self, ExampleObjective]:
         targets = cls._summarize(training)
         encoder = ENCODERS[str(layout.kind)].learn(training)
         inputs = _encode(encoder, training)
         model = cls(layout, encoder, targets, _filled(options, str(layout.kind), inputs), cell)
+        model._unvalidated = None if validation else (training, options, cell)
         encoder.prime(model.network.front_end, training, inputs)
         with torch.no_grad():
             model.network.readout.bias.copy_(model._first_outputs())
@@ -113,6 +126,9 @@ class ManyToOneModel(Model[TaskOptions]):
         layout = Layout(numeric=cls.numeric, settled=True, **description["layout"])
         encoder = ENCODERS[str(layout.kind)](**description["encoder"])
         return cls(layout, encoder, description["targets"], options, cell)
+
+    def rehearse(self, fit: Callable[[AnyModel, AnyObjective], None]) -> None:
+        self._unvalidated = None
 
     def describe(self) -> dict[str, Any]:
         implied = "numeric", "ignored", "settled"
@@ -223,6 +239,8 @@ def _wanted(options: LabelOptions, numeric: bool) -> Layout:
 def _filled(options: TaskOptions, kind: str, inputs: list[np.ndarray]) -> TaskOptions:
     """`options` with the defaults that depend on the data."""
     usual, run = options.defaults_for(kind), defaults.DEFAULTS_BY_KIND[kind]
+    if kind == "series":
+        usual["learning_rate"] *= min(1, defaults.MANY_COLUMNS / inputs[0].shape[-1])
     fitting = defaults.BATCH_STEPS * len(inputs) // sum(map(len, inputs))
     options = options.fill(usual | {"batch_size": max(1, min(usual["batch_size"], fitting))})
     epochs = enough_epochs(run.least_epochs, run.updates, len(inputs), options.batch_size)

@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar
@@ -54,6 +54,12 @@ class Model(ABC, Generic[TaskOptions]):
     @abstractmethod
     def predict(self, data: Any) -> list[dict[str, Any]]:
         """One answer for each input, in order. Safe to call from several threads."""
+
+    def rehearse(self, fit: "Callable[[AnyModel, AnyObjective], None]") -> None:
+        """Before training: learn what only a trial run can show. `fit` trains a trial model."""
+
+    def conclude(self) -> None:
+        """After training: put what `rehearse` found into the weights."""
 
     def columns(self) -> dict[str, Sequence[str | None]]:
         """The columns of the data that are in use, by what they are used as."""

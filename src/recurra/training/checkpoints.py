@@ -3,7 +3,7 @@
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,6 +11,7 @@ from torch import Tensor
 from recurra.engine.tree import leaves
 from recurra.errors import RecurraError
 from recurra.saving import pack, unpack, write_model
+from recurra.stored import between
 from recurra.training.devices import random_states, seed_generators, set_random_states
 from recurra.training.objective import AnyObjective
 from recurra.training.progress import Progress
@@ -18,6 +19,18 @@ from recurra.training.world import World
 
 # Unless told otherwise, checkpoints are this many seconds apart, or this many times what one takes.
 LEAST_SECONDS, LEAST_RATIO = 10.0, 100
+
+_COUNT, _POSITIVE = (Annotated[int, between(least, 10**18)] for least in (0, 1))
+_SECONDS = Annotated[float, between(0, 10**10)]
+FACTS = {
+    **dict.fromkeys(("epoch", "items", "processes"), _POSITIVE),
+    **dict.fromkeys(("done", "items_at_validation"), _COUNT),
+    **dict.fromkeys(("first_loss", "loss"), float),
+    **dict.fromkeys(("validation_loss", "best_loss"), float | None),
+    "clock": {"updates": _POSITIVE} | dict.fromkeys(("elapsed", "settled", "reserve"), _SECONDS),
+    "curve": list[tuple[int, float, _POSITIVE, float, float, float | None]],  # type: ignore[valid-type]
+}
+"""What a checkpoint says of its run, as a shape for `conform`."""
 
 
 class Saved(NamedTuple):

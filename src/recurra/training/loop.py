@@ -10,7 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from recurra.errors import RecurraError
-from recurra.training.checkpoints import Checkpoints, Saved, part_of, within
+from recurra.stored import as_damage, conform
+from recurra.training.checkpoints import FACTS, Checkpoints, Saved, part_of, within
 from recurra.training.curve import Curve
 from recurra.training.gradients import Gradients
 from recurra.training.objective import Objective
@@ -291,13 +292,15 @@ class _Run:
         except (RuntimeError, KeyError) as error:
             reason = " ".join(str(error).split())
             raise RecurraError(f"Cannot resume, since the cell has changed. {reason}") from error
-        vars(self).update({name: facts[name] for name in self.COUNTERS})
-        if facts["best_loss"] is not None:
-            self.best = facts["best_loss"], part_of(tensors, "best")
-        self.curve.restore(facts["curve"])
         assert self.job.checkpoints
-        self.job.checkpoints.restore(saved)
-        self.clock.restore(facts["clock"])
+        with as_damage(self.job.checkpoints.folder):
+            conform(facts, FACTS, "checkpoint")
+            vars(self).update({name: facts[name] for name in self.COUNTERS})
+            if facts["best_loss"] is not None:
+                self.best = facts["best_loss"], part_of(tensors, "best")
+            self.curve.restore(facts["curve"])
+            self.job.checkpoints.restore(saved)
+            self.clock.restore(facts["clock"])
         self.progress.say(f"Resuming at update {self.clock.updates:,}, in epoch {self.epoch}.")
 
     def _show(self) -> None:

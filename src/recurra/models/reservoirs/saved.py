@@ -44,7 +44,8 @@ def read(kind: type[Estimator], folder: Path) -> Estimator:
         fitted, weights = content["fitted"], content["weights"]
         conform(fitted, (_FITTED, lambda keys: {*_COUNTS, *_FLAGS} <= {*keys}), "fitted")
         model = kind(**fitted["_drawn_with"])
-        vars(model).update({name: fitted[name] for name in fitted.keys() & _FITTED.keys()})
+        for name in fitted.keys() & _FITTED.keys():
+            setattr(model, name, fitted[name])
         units, inputs = weights["input_weight"].shape
         if model._units() != units or model._inputs > inputs:
             raise ValueError("the sizes in the manifest are not those of the weights")

@@ -4,13 +4,16 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 
 from recurra.data.labelled import Dataset
 from recurra.models.front_ends import FrontEnd
+from recurra.stored import between
 from recurra.tasks.options.labels import LabelOptions
+
+Stride = Annotated[int, between(1, 10**5)]
 
 
 @dataclass
@@ -31,6 +34,10 @@ class Encoder(ABC):
 
     def prime(self, front_end: FrontEnd, data: Dataset, inputs: list[np.ndarray]) -> None:  # noqa: B027
         """Show a new front end the training data and their arrays, if it needs them."""
+
+    def is_consistent(self) -> bool:
+        """Whether fields that were loaded agree with each other."""
+        return True
 
     def describe(self) -> dict[str, Any]:
         """What the constructor takes."""

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from torch import Tensor
@@ -11,6 +11,7 @@ from recurra.data.events import bin_events, read_events
 from recurra.data.labelled import Dataset
 from recurra.errors import RecurraError
 from recurra.models.front_ends import FrontEnd, shifted
+from recurra.stored import between
 from recurra.tasks.inputs.encoder import Encoder, at_least_one_step
 from recurra.tasks.options.labels import LabelOptions
 
@@ -23,8 +24,8 @@ SHIFT = 1 / 16
 class Events(Encoder):
     """(time, polarity, size, size) counts, as bytes, in a square grid over the sensor."""
 
-    size: int
-    pixels: int
+    size: Annotated[int, between(1, LARGEST_GRID)]
+    pixels: Annotated[int, between(1, 256)]
     """Along one side of a cell of the grid."""
     dt: float
     """A step, in milliseconds."""

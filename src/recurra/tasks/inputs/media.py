@@ -1,20 +1,21 @@
 """Sounds, pictures and clips."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 import torch
 from torch.nn import functional
 
-from recurra.data.audio import BANDS, log_mel, read_audio, sample_rate
+from recurra.data.audio import BANDS, LOWEST_RATE, log_mel, read_audio, sample_rate
 from recurra.data.images import image_shape, read_image
 from recurra.data.labelled import Dataset
 from recurra.data.spacing import evenly_spaced
 from recurra.data.video import read_video
 from recurra.errors import RecurraError
 from recurra.models.front_ends import Clip, FrontEnd, Picture, Spectrogram
-from recurra.tasks.inputs.encoder import Encoder, stride_for
+from recurra.stored import between
+from recurra.tasks.inputs.encoder import Encoder, Stride, stride_for
 from recurra.tasks.options.labels import LabelOptions
 
 SAMPLED = 100
@@ -33,10 +34,10 @@ def _sample(data: Dataset) -> list[Any]:
 class Audio(Encoder):
     """Log-mel frames, standardised by band."""
 
-    rate: int
+    rate: Annotated[int, between(LOWEST_RATE, HIGHEST_RATE)]
     means: list[float]
-    deviation: float
-    stride: int
+    deviation: Annotated[float, between(1e-30, 1e30)]
+    stride: Stride
 
     @classmethod
     def learn(cls, data: Dataset) -> Self:
@@ -47,6 +48,9 @@ class Audio(Encoder):
         means = frames.mean(0)
         stride = max(LEAST_STRIDE, stride_for([len(sound) for sound in sounds]))
         return cls(rate, means.tolist(), float((frames - means).std()) or 1.0, stride)
+
+    def is_consistent(self) -> bool:
+        return len(self.means) == BANDS
 
     def encode(self, data: Dataset) -> list[np.ndarray]:
         return [self.frames(read_audio(path, self.rate)) for path in data.inputs]
@@ -63,9 +67,9 @@ class _Frames(Encoder):
     """(time, channels, size, size) bytes, from files or from arrays."""
 
     channels: int
-    size: int
-    most_frames: int
-    shades: list[float] | None
+    size: Annotated[int, between(1, LARGEST_IMAGE)]
+    most_frames: Annotated[int, between(1, VIDEO_FRAMES)]
+    shades: Annotated[list[float], lambda shades: len(shades) == len(set(shades)) == 2] | None
     """Black and white in the training arrays, if they were not bytes."""
 
     network: ClassVar[type[Picture | Clip]]

@@ -11,7 +11,13 @@ from recurra.data.labelled import Dataset
 from recurra.data.labelled.dataset import LARGEST, plain_name
 from recurra.errors import RecurraError
 from recurra.models.front_ends import Columns, FrontEnd
-from recurra.tasks.inputs.encoder import Encoder, at_least_one_step, common_length, stride_for
+from recurra.tasks.inputs.encoder import (
+    Encoder,
+    Stride,
+    at_least_one_step,
+    common_length,
+    stride_for,
+)
 from recurra.tasks.options.labels import LabelOptions
 
 # Saved models depend on these two.
@@ -39,7 +45,7 @@ class Series(Encoder):
     categories: list[list[str]]
     """Those seen in two examples or more. The rest teach the model what an unknown one means."""
     length: int
-    stride: int
+    stride: Stride
 
     @classmethod
     def learn(cls, data: Dataset) -> Self:
@@ -64,6 +70,10 @@ class Series(Encoder):
             common_length(lengths),
             stride_for(lengths),
         )
+
+    def is_consistent(self) -> bool:
+        lengths = {len(each) for each in (self.means, self.scales, self.jitter, self.drift)}
+        return len(lengths) == 1 and all(0 <= each < len(self.means) for each in self.flagged)
 
     def encode(self, data: Dataset) -> list[np.ndarray]:
         _require_columns(data, len(self.means), len(self.categories))

@@ -15,7 +15,13 @@ from recurra.data.tokens import FIRST_ORDINARY, CharacterTokenizer
 from recurra.errors import RecurraError
 from recurra.models.front_ends import Columns, FrontEnd
 from recurra.models.words import Words
-from recurra.tasks.inputs.encoder import Encoder, at_least_one_step, common_length, stride_for
+from recurra.tasks.inputs.encoder import (
+    Encoder,
+    Stride,
+    at_least_one_step,
+    common_length,
+    stride_for,
+)
 from recurra.tasks.options.labels import LabelOptions
 
 # Saved models depend on these two, and on LETTER_WIDTH.
@@ -122,7 +128,7 @@ class Letters(Encoder):
 
     alphabet: list[str]
     length: int
-    stride: int
+    stride: Stride
 
     @classmethod
     def learn(cls, data: Dataset) -> Self:
@@ -131,6 +137,9 @@ class Letters(Encoder):
         lengths = list(map(len, texts))
         alphabet = CharacterTokenizer.learn(texts, MOST_LETTERS, 1).describe()
         return cls(alphabet, common_length(lengths), stride_for(lengths))
+
+    def is_consistent(self) -> bool:
+        return all(len(letter) == 1 for letter in self.alphabet)
 
     def encode(self, data: Dataset) -> list[np.ndarray]:
         tokenizer = CharacterTokenizer(self.alphabet)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from recurra.errors import RecurraError
-from recurra.tasks.options import COMMON_DEFAULTS, COUNT, NAME, Values, one_of, option
+from recurra.tasks.options import COMMON_DEFAULTS, COUNT, NAME, Values, one_of, option, up_to
 from recurra.tasks.options.tables import TableOptions
 
 DEFAULTS: dict[str, Any] = {
@@ -32,8 +32,7 @@ EPOCHS, UPDATES = 100, 1200
 _NAMING = "target", "id", "known", "ignore"
 _COLUMNS = Values(str, "COLUMN[,...]", "a column's name, or several")
 _FILE = Values(str, "FILE", "a table")
-_HORIZON = Values(int, "H", "a whole number from 1 to 2,000", lambda value: 0 < value <= 2000)
-_LAGS = Values(int, "N", "a whole number from 1 to 2,000", lambda value: 0 < value <= 2000)
+_HORIZON, _LAGS = up_to(2000, placeholder="H"), up_to(2000)
 _COVERAGE = Values(float, "P", "above 0 and below 1", lambda value: 0 < value < 1)
 
 

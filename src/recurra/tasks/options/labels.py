@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 from recurra.tasks.options import (
     COMMON_DEFAULTS,
-    COUNT,
     NAME,
     NOT_NEGATIVE,
     SWITCH,
     TEXT,
+    WIDTH,
     one_of,
     option,
 )
@@ -58,6 +58,10 @@ DEFAULTS_BY_KIND = {
 MOST_EPOCHS = 150
 # Noise pulls a predicted number towards the mean, and a number has no margin to absorb it.
 REGRESSION = {"dropout": 0.0, "augment": 0.0}
+# An update moves a feature by the learning rate for each column that it reads. Past this many, the
+# rate falls in proportion, or columns that move together would make training diverge.
+MANY_COLUMNS = 150
+
 # Batches of very long sequences shrink, to hold about this many steps.
 BATCH_STEPS = 200_000
 
@@ -65,6 +69,9 @@ BATCH_STEPS = 200_000
 VALIDATION_SHARE = 0.1
 VALIDATION_LIMIT = 2_000
 LEAST_FOR_VALIDATION = 1_000
+# A classifier with no validation data learns how sure to be from a trial run. That sets aside this
+# share of at least this many examples, and has this share of the epochs.
+TRIAL_SHARE, LEAST_FOR_TRIAL, TRIAL_EPOCHS = 0.25, 20, 0.4
 
 LABEL_SMOOTHING = 0.1
 
@@ -81,7 +88,7 @@ class LabelOptions(TableOptions):
     categories: str | None = option(TEXT, "columns whose numbers are codes, parted by commas")
     ignore: str | None = option(TEXT, "columns not to learn from, parted by commas")
     bidirectional: bool = option(SWITCH, "read each sequence from both ends")
-    embedding_size: int = option(COUNT, "features of a step, before the recurrent layers")
+    embedding_size: int = option(WIDTH, "features of a step, before the recurrent layers")
     augment: float = option(NOT_NEGATIVE, "how much training disturbs the inputs; 0 for none")
 
     @classmethod

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from recurra.tasks.options import COMMON_DEFAULTS, COUNT, NAME, SWITCH, Options, option
+from recurra.tasks.options import COMMON_DEFAULTS, NAME, SWITCH, WIDTH, Options, option
 
 DEFAULTS: dict[str, Any] = {
     "bidirectional": True,
@@ -36,8 +36,8 @@ class TagOptions(Options):
         NAME, "a CoNLL-U field (default: upos), or a column's number (default: the last)"
     )
     bidirectional: bool = option(SWITCH, "let a tag depend on later words too")
-    embedding_size: int = option(COUNT, "features of a word")
-    letter_units: int = option(COUNT, "units of each of the two cells that read a word's letters")
+    embedding_size: int = option(WIDTH, "features of a word")
+    letter_units: int = option(WIDTH, "units of each of the two cells that read a word's letters")
 
     @classmethod
     def defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:

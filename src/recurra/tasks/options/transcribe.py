@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from recurra.tasks.options import COMMON_DEFAULTS, NAME, SWITCH, Values, option
+from recurra.tasks.options import COMMON_DEFAULTS, NAME, SWITCH, Values, option, up_to
 from recurra.tasks.options.tables import TableOptions
 
 DEFAULTS: dict[str, Any] = {
@@ -35,7 +35,7 @@ VALIDATION_LIMITS = 10, 500
 STRETCH = 0.15
 
 _RATE = Values(int, "HZ", "a whole number from 1000 to 96000", lambda rate: 1000 <= rate <= 96_000)
-_STRIDE = Values(int, "N", "a whole number from 1 to 16", lambda stride: 1 <= stride <= 16)
+_STRIDE = up_to(16)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,11 +4,11 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from recurra.tasks.options import COUNT, FRACTION, Values, enough_epochs, option
+from recurra.tasks.options import COUNT, FRACTION, MOST_UNITS, Values, enough_epochs, option, up_to
 from recurra.tasks.options.tables import TableOptions
 
 BEAM = 4
-BEAM_WIDTH = Values(int, "N", "a whole number from 1 to 100", lambda beam: 1 <= beam <= 100)
+BEAM_WIDTH = up_to(100)
 # Two pieces are merged into a subword only if they meet this often.
 MIN_COUNT = 3
 # However short the training texts are, a text may have this many tokens for each of its input.
@@ -23,7 +23,9 @@ BATCH_CHARACTERS = 4000
 LEAST_BATCHES = 100
 LEAST_BATCH_SIZE = 16
 
-_WIDTH = Values(int, "N", "a multiple of 4 above 0", lambda size: size > 0 and size % 4 == 0)
+_WIDTH = Values(
+    int, "N", f"a multiple of 4 up to {MOST_UNITS:,}", range(4, MOST_UNITS + 1, 4).__contains__
+)
 
 
 class Length(NamedTuple):
