@@ -73,7 +73,7 @@ NOTES = Data("lm", "pieces of music", 12, 70, files.notes)
 REVIEWS = Data("classify", "texts", 30, 2100, files.reviews)
 READINGS = _regress("series", 30, 700, files.readings)
 TAGGED = Data("tag", "sentences", 30, 900, files.tagged)
-PAIRS = Data("translate", "pairs", 10, 230, files.pairs)
+PAIRS = Data("translate", "pairs", 10, 170, files.pairs)
 PICTURES = Data("caption", "pictures", 10, 170, files.pictures)
 RECORDINGS = Data("transcribe", "recordings", 10, 90, files.recordings)
 SERIES = _forecast("rows", 300, 11_000, files.series)
@@ -107,7 +107,8 @@ COMMANDS = [
     *(data.train() for data in TASKS + OTHER_DIMENSIONS),
     *(data.use("predict") for data in TASKS if data not in (PAIRS, PICTURES)),
     *(data.use("predict", 30) for data in (PAIRS, PICTURES)),
-    *(data.use("evaluate") for data in (TEXT, REVIEWS, TAGGED, SERIES)),
+    *(data.use("evaluate") for data in (TEXT, REVIEWS)),
+    SERIES.use("evaluate", 3700),  # another size has other values, which it has not trained on
     PAIRS.use("evaluate", 30),
     REVIEWS.use("inspect"),
     Command("generate", "characters", 50, 2300, _generate),

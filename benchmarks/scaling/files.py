@@ -35,7 +35,7 @@ def _table(folder: Path, **columns: Iterable[object]) -> Path:
 
 
 def _waves(rows: int, columns: int) -> dict[str, list[float]]:
-    noise = np.random.default_rng(0).standard_normal((columns, rows))
+    noise = np.random.default_rng(rows).standard_normal((columns, rows))
     values = np.sin(np.arange(rows) * np.pi / 12) + 0.3 * noise
     return {f"x{index}": each.round(3).tolist() for index, each in enumerate(values)}
 
