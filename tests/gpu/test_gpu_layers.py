@@ -20,6 +20,7 @@ import recurra
 from recurra import FallbackWarning, Recurrent, cells, learning
 from recurra.engine import scanner, tree, vetting
 from recurra.engine.gpu import functions, jit, replay
+from recurra.engine.tracing.indexing import COMPOSITES
 
 each_way = pytest.mark.usefixtures("each_way")
 
@@ -182,6 +183,13 @@ def test_a_step_s_new_tensors_follow_its_device():
     with torch.device("meta"):
         found = Recurrent(cell, backend="compiled")(x, state)
     torch.testing.assert_close(found, Recurrent(cell, backend="reference")(x, state))
+
+
+def test_indices_and_assigned_numbers_may_be_on_the_cpu():
+    x = torch.empty(3, 5, device="meta")
+    index, number = torch.tensor([2, 0], device="cpu"), torch.tensor(0.5, device="cpu")
+    assert COMPOSITES["index"](x, [None, index]).shape == (3, 2)
+    assert COMPOSITES["index_put"](x, [None, index], number, False).is_meta
 
 
 def test_tracing_tokens_that_start_at_one_spares_the_card(card):

@@ -32,7 +32,9 @@ class RandomFeedback:
         key = place, like.shape, like.dtype, like.device
         if key not in self._drawn:
             generator = torch.Generator().manual_seed(zlib.crc32(f"{self.seed} {place}".encode()))
-            weights = torch.randn(like.shape, generator=generator, dtype=torch.float32)
+            weights = torch.randn(
+                like.shape, generator=generator, dtype=torch.float32, device="cpu"
+            )
             self._drawn[key] = (weights / outputs**0.5).to(like.device, like.dtype)
         return self._drawn[key]
 

@@ -87,7 +87,7 @@ def _listed_columns(x: Tensor, indices: list[Tensor | None]) -> Tensor | None:
     is_list = index.ndim == 1 and index.dtype in (torch.int32, torch.int64)
     if not is_list or not 0 < len(index) * count <= _MOST_COMPARISONS:
         return None
-    return _hits(_from_start(index, count), count)
+    return _hits(_from_start(_on_device(index, x), count), count)
 
 
 def _index(table: Tensor, indices: list[Tensor | None]) -> Any:
@@ -95,14 +95,14 @@ def _index(table: Tensor, indices: list[Tensor | None]) -> Any:
         return _picked(table, len(indices) - 1, hits)
     if table.ndim != 2 or len(indices) != 1 or indices[0] is None or indices[0].dtype == torch.bool:
         return NotImplemented
-    return functional.embedding(_from_start(indices[0], len(table)), table)
+    return functional.embedding(_from_start(_on_device(indices[0], table), len(table)), table)
 
 
 def _index_put(x: Tensor, indices: list[Any], values: Tensor, accumulate: bool) -> Any:
     """`x[:, [2, 0]] = values`, `x[mask] = number`, or the gradient of `table[tokens]`."""
     if (hits := _listed_columns(x, indices)) is not None:
         dim = len(indices) - 1
-        values = values.expand(*x.shape[:dim], len(hits), *x.shape[dim + 1 :])
+        values = _on_device(values, x).expand(*x.shape[:dim], len(hits), *x.shape[dim + 1 :])
         if accumulate:
             return x + _picked(values, dim, hits.mT)
         last = hits & (hits.cumsum(0) == hits.sum(0))
@@ -111,6 +111,7 @@ def _index_put(x: Tensor, indices: list[Any], values: Tensor, accumulate: bool) 
     index, *others = indices
     if others:
         return NotImplemented
+    index = _on_device(index, x)
     if index.dtype == torch.bool:
         if accumulate or values.ndim:
             return NotImplemented
@@ -118,6 +119,11 @@ def _index_put(x: Tensor, indices: list[Any], values: Tensor, accumulate: bool) 
     if not accumulate or x.ndim != 2 or values.shape != (*index.shape, x.shape[1]):
         return NotImplemented
     return x + aten.embedding_dense_backward(values, _from_start(index, len(x)), len(x), -1, False)
+
+
+def _on_device(tensor: Tensor, like: Tensor) -> Tensor:
+    """A GPU's tensor can be indexed from the CPU, which is also where a number to assign is."""
+    return tensor if tensor.device == like.device else tensor.to(like.device)
 
 
 def _from_start(index: Tensor, count: int) -> Tensor:
