@@ -49,6 +49,13 @@ def test_words_are_learnt_and_a_new_form_shares_its_stem(text_model):
     assert sum(text_model.predict([""])[0]["probabilities"].values()) == pytest.approx(1)
 
 
+@pytest.mark.parametrize("ignore", ['"cost, net", age', ["cost, net", "age"]])
+def test_a_list_of_columns_may_name_one_that_holds_a_comma(ignore):
+    columns = {name: [3.0, 1.0, 4.0, 1.5] for name in ("cost, net", "age", "size")}
+    model = train(columns | {"label": list("abab")}, 1, ignore=ignore)
+    assert model.layout.numbers == ["size"]
+
+
 def test_scores_hold_a_baseline_and_count_unseen_labels(text_model):
     texts = ["w1 wonderful", "w2 dreadful", "w3 dreadful", "w4 wonderful"]
     scores = json.loads(json.dumps(text_model.evaluate((texts, ["good", "BAD", "bad", "odd"]))))

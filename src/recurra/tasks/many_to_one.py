@@ -13,6 +13,7 @@ from torch import Tensor
 
 from recurra.data.examples import Indices, batches_by_length, pad, set_aside
 from recurra.data.labelled import Dataset, Layout, read_examples
+from recurra.data.table_format import split_names
 from recurra.errors import RecurraError
 from recurra.models.many_to_one import ManyToOne
 from recurra.models.stacking import CellFactory
@@ -221,9 +222,6 @@ def _encode(encoder: Encoder, data: Dataset) -> list[np.ndarray]:
 
 
 def _wanted(options: LabelOptions, numeric: bool) -> Layout:
-    def names(listed: str | None) -> list[str]:
-        return [name.strip() for name in (listed or "").split(",") if name.strip()]
-
     return Layout(
         numeric=numeric,
         kind=options.input,
@@ -231,8 +229,8 @@ def _wanted(options: LabelOptions, numeric: bool) -> Layout:
         id=options.id,
         time=options.time,
         content=options.text,
-        categories=names(options.categories),
-        ignored=names(options.ignore),
+        categories=split_names(options.categories, "--categories"),
+        ignored=split_names(options.ignore, "--ignore"),
     )
 
 

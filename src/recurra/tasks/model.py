@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 import torch
 from torch import nn
 
+from recurra.data.examples import Example, before_end
 from recurra.models.stacking import CellFactory
 from recurra.saving import write_model
 from recurra.tasks.options import SHARE, Options
@@ -86,3 +87,9 @@ AnyModel = Model[Any]
 def scored_end(last: float | None) -> float | None:
     """The checked `last` of `evaluate`, or None where that is all of the data."""
     return None if last is None or SHARE.convert("last", last) == 1 else last
+
+
+def scored_examples(examples: Sequence[Example], last: float | None) -> Sequence[Example]:
+    """Those that `evaluate` scores."""
+    last = scored_end(last)
+    return examples[before_end(len(examples), last) :] if last else examples

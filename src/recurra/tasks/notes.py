@@ -20,7 +20,7 @@ from recurra.data.notes import KEYS, LOWEST_NOTE, Roll, to_notes, to_roll
 from recurra.errors import RecurraError
 from recurra.models.chords import ChordNetwork
 from recurra.models.stacking import CellFactory
-from recurra.tasks.model import Model, scored_end
+from recurra.tasks.model import Model, scored_examples
 from recurra.tasks.next_token import checked_sampler
 from recurra.tasks.options import COUNT, NAME, Values, enough_epochs
 from recurra.tasks.options import language as defaults
@@ -111,9 +111,8 @@ class NoteModel(Model[LanguageOptions]):
         `nats_per_step` is the negative log-likelihood of a whole step over the 88 keys, averaged
         over all steps. A piece's first step counts, and is predicted from nothing.
         """
-        rolls, split = _read(data, split)
-        if last := scored_end(last):
-            rolls = rolls[before_end(len(rolls), last) :]
+        pieces, split = _read(data, split)
+        rolls = scored_examples(pieces, last)
         steps = sum(map(len, rolls))
         if not steps:
             raise RecurraError(f"--last {last} leaves no steps to score.")

@@ -22,7 +22,7 @@ from recurra.errors import RecurraError
 from recurra.models.many_to_many import ManyToMany, WordEncoder
 from recurra.models.stacking import CellFactory
 from recurra.tasks.metrics import label_scores
-from recurra.tasks.model import Model, scored_end
+from recurra.tasks.model import Model, scored_examples
 from recurra.tasks.options import enough_epochs
 from recurra.tasks.options import tag as defaults
 from recurra.tasks.options.tag import TagOptions
@@ -140,9 +140,7 @@ class Tagger(Model[TagOptions]):
 
     def evaluate(self, data: Any, *, last: float | None = None) -> dict[str, Any]:
         """Scores by word and, for BIO tags, by span. `last` is a fraction of the sentences."""
-        sentences = read_tagged(data, self.options.target)
-        if last := scored_end(last):
-            sentences = sentences[before_end(len(sentences), last) :]
+        sentences = scored_examples(read_tagged(data, self.options.target), last)
         pairs = [pair for sentence in sentences for pair in _tagged_words(sentence)]
         if not pairs:
             raise RecurraError(f"--last {last} leaves no tagged words to score.")

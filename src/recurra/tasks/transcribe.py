@@ -17,7 +17,7 @@ from recurra.errors import RecurraError
 from recurra.extras import require
 from recurra.models.stacking import CellFactory
 from recurra.models.transcription import TranscriptionNetwork, least_frames
-from recurra.tasks.model import Model, scored_end
+from recurra.tasks.model import Model, scored_examples
 from recurra.tasks.options import enough_epochs
 from recurra.tasks.options import transcribe as defaults
 from recurra.tasks.options.transcribe import TranscribeOptions
@@ -88,9 +88,7 @@ class Transcriber(Model[TranscribeOptions]):
 
     def evaluate(self, data: Any, *, last: float | None = None) -> dict[str, Any]:
         """Character and word error rates, and the share of texts that are wholly right."""
-        recordings = read_transcribed(data, _columns(self.options))
-        if last := scored_end(last):
-            recordings = recordings[before_end(len(recordings), last) :]
+        recordings = scored_examples(read_transcribed(data, _columns(self.options)), last)
         distance = require("rapidfuzz.distance", "Scoring transcripts").Levenshtein.distance
         true = [each.text for each in recordings]
         baseline = _scores(true, [self.commonest_text] * len(true), distance)
@@ -99,7 +97,7 @@ class Transcriber(Model[TranscribeOptions]):
             "baseline": {"method": "the commonest training text", **baseline},
         }
 
-    def _transcribe(self, recordings: list[Recording]) -> Iterator[str]:
+    def _transcribe(self, recordings: Sequence[Recording]) -> Iterator[str]:
         for batch in _batches(each.frames(self.options.sample_rate) for each in recordings):
             frames, lengths = pad(batch)
             with torch.no_grad():

@@ -17,7 +17,7 @@ from recurra.models.attention import Memory
 from recurra.models.encoder_decoder import EncoderDecoder
 from recurra.models.one_to_many import OneToMany
 from recurra.models.stacking import CellFactory
-from recurra.tasks.model import Model, scored_end
+from recurra.tasks.model import Model, scored_examples
 from recurra.tasks.options import writing as defaults
 from recurra.tasks.options.writing import WritingOptions
 from recurra.training.devices import send
@@ -116,8 +116,7 @@ class Writer(Model[TaskOptions]):
     ) -> dict[str, Any]:
         """sacreBLEU's default `bleu`, and as `accuracy` the share of wholly right texts."""
         examples = self._read_later(data, with_targets=True)
-        if last := scored_end(last):
-            examples = examples.take(range(before_end(len(examples), last), len(examples)))
+        examples = examples.take(scored_examples(range(len(examples)), last))
         references = examples.require_targets()
         # sacreBLEU takes every example's first reference, then every second one, and so on.
         streams = [

@@ -1,6 +1,5 @@
 """Which columns of a table are the time, the id, the targets and the covariates."""
 
-import csv
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from recurra.data.tables import Table, TableFormat, read_table
+from recurra.data.table_format import split_names
+from recurra.data.tables import Table, TableFormat, listed, read_table
 from recurra.errors import RecurraError
 
 NO_TIME = "none"
@@ -47,8 +47,8 @@ def read_series_table(source: Any, format: TableFormat, expected: Sequence[str] 
         source = source.rename("value")
     if hasattr(source, "requires_grad"):
         source = source.detach().cpu().double()
-    listed = isinstance(source, list | tuple) and source and not hasattr(source[0], "keys")
-    if not listed and not (hasattr(source, "shape") and not hasattr(source, "iloc")):
+    is_list = isinstance(source, list | tuple) and source and not hasattr(source[0], "keys")
+    if not is_list and not (hasattr(source, "shape") and not hasattr(source, "iloc")):
         return read_table(source, format)
     try:
         array = np.asarray(source, np.float64)
@@ -81,7 +81,7 @@ def find_columns(
     if _has_row_numbers(table) and "1" in free:
         free.remove("1")
     time = _find_time(table, time, free)
-    if id is None and (usual := table.find(None, ID_NAMES, "--id")) in free:
+    if id is None and (usual := table.first_of(*ID_NAMES)) in free:
         ids = [usual] if len(set(table.texts(usual))) <= len(table) / 2 else []
         free.remove(usual)
     if time is not None:
@@ -92,7 +92,7 @@ def find_columns(
     kinds = {name: table.kind(name) for name in free}
     targets = targets or _find_targets(table, [name for name in free if kinds[name] == "number"])
     if future is not None:
-        used = {future.find(None, [name], "") for name in [*table.columns, *ids]}
+        used = {future.first_of(name) for name in [*table.columns, *ids]}
         kinds |= {name: future.kind(name) for name in future.columns if name not in used}
     numbers, categories = (
         [name for name in kinds if kinds[name] == kind and name not in targets]
@@ -106,31 +106,26 @@ def find_columns(
 
 def named(table: Table, names: str | None, flag: str) -> list[str]:
     """The columns of a list with commas. One column's own name may hold commas too."""
-    if not names:
-        return []
-    whole = table.find(None, [names], flag)
-    try:
-        parts = [whole] if whole else next(csv.reader([names], skipinitialspace=True))
-    except csv.Error:
-        raise RecurraError(f"{flag} must be names between commas, not {names[:40]!r}.") from None
-    return list(dict.fromkeys(str(table.find(part, (), flag)) for part in parts))
+    if names and (whole := table.first_of(names)):
+        return [whole]
+    return list(dict.fromkeys(table.require(name, flag) for name in split_names(names, flag)))
 
 
 def _find_time(table: Table, given: str | None, free: Sequence[str]) -> str | None:
     if given is not None:
-        return None if given == NO_TIME else table.find(given, (), "--time")
+        return None if given == NO_TIME else table.require(given, "--time")
     dates = [name for name in free if table.kind(name) == "time"]
     for usual in TIME_NAMES:
-        if (name := table.find(None, [usual], "--time")) in dates:
+        if (name := table.first_of(usual)) in dates:
             return name
     if dates:
         if not all(np.array_equal(table.times(dates[0]), table.times(x), True) for x in dates):
             raise RecurraError(
-                f"{table.name} has several columns of times: {_listed(dates)}. Give --time."
+                f"{table.name} has several columns of times: {listed(dates)}. Give --time."
             )
         return dates[0]
     for usual in (*COUNTER_NAMES, *TIME_NAMES, *DATE_PARTS):
-        if (name := table.find(None, [usual], "--time")) and name in free and _counts(table, name):
+        if (name := table.first_of(usual)) and name in free and _counts(table, name):
             return name
     return None
 
@@ -156,10 +151,6 @@ def _find_targets(table: Table, numeric: list[str]) -> list[str]:
         raise RecurraError(f"{table.name} has no column of numbers to forecast.")
     if len(numeric) == 1 or not table.has_header:
         return numeric
-    if (usual := table.find(None, TARGET_NAMES, "--target")) in numeric:
+    if (usual := table.first_of(*TARGET_NAMES)) in numeric:
         return [usual]
-    raise RecurraError(f"Give --target. {table.name} has numbers in {_listed(numeric)}.")
-
-
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(map(repr, names[:40]))
+    raise RecurraError(f"Give --target. {table.name} has numbers in {listed(numeric)}.")

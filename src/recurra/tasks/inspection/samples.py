@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from recurra.analysis import Run, capture
-from recurra.analysis.dynamics import full_lengths
+from recurra.analysis.arguments import full_lengths
 from recurra.data.conll import read_words
 from recurra.data.examples import pad
 from recurra.data.labelled import read_examples

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from numbers import Integral, Real
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 from recurra.errors import RecurraError
 
@@ -82,6 +82,8 @@ COMMON_DEFAULTS: dict[str, Any] = {
 class Options:
     """What every task takes."""
 
+    own_defaults: ClassVar[dict[str, Any]] = {}
+
     cell: str = option(NAME, "a built-in cell such as lstm, gru or elman, or your module:Class")
     rule: str = option(one_of("bptt", "rtrl", "eprop", "uoro"), "how the gradient is found")
     minutes: float | None = option(POSITIVE, "train for this long; the schedule fits it")
@@ -110,7 +112,7 @@ class Options:
     @classmethod
     def defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
         """The defaults that are known before the data is read."""
-        return COMMON_DEFAULTS
+        return COMMON_DEFAULTS | cls.own_defaults
 
     @classmethod
     def resolve(cls, given: Mapping[str, Any]) -> Self:

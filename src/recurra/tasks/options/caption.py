@@ -1,10 +1,9 @@
 """The options and defaults of `caption`."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from recurra.tasks.options import COMMON_DEFAULTS, NAME, option
+from recurra.tasks.options import NAME, option
 from recurra.tasks.options.writing import Length, WritingOptions
 
 DEFAULTS: dict[str, Any] = {
@@ -28,12 +27,10 @@ SHIFT = 1 / 24
 
 @dataclass(frozen=True, kw_only=True)
 class CaptionOptions(WritingOptions):
+    own_defaults = DEFAULTS
+
     image: str | None = option(NAME, "the column of paths to pictures")
     text: str | None = option(NAME, "the column of their captions")
-
-    @classmethod
-    def defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
-        return COMMON_DEFAULTS | DEFAULTS
 
     def named_columns(self) -> tuple[str | None, str | None]:
         return self.image, self.text

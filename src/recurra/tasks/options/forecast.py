@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from recurra.errors import RecurraError
-from recurra.tasks.options import COMMON_DEFAULTS, COUNT, NAME, Values, one_of, option, up_to
-from recurra.tasks.options.tables import TableOptions
+from recurra.tasks.options import COUNT, NAME, Values, one_of, option, up_to
+from recurra.tasks.options.tables import COLUMNS, TableOptions
 
 DEFAULTS: dict[str, Any] = {
     "units": 64,
@@ -29,8 +29,6 @@ VALIDATION_SHARE = 0.15
 # A run has this many epochs, or fewer where they would pass this many updates.
 EPOCHS, UPDATES = 100, 1200
 
-_NAMING = "target", "id", "known", "ignore"
-_COLUMNS = Values(str, "COLUMN[,...]", "a column's name, or several")
 _FILE = Values(str, "FILE", "a table")
 _HORIZON, _LAGS = up_to(2000, placeholder="H"), up_to(2000)
 _COVERAGE = Values(float, "P", "above 0 and below 1", lambda value: 0 < value < 1)
@@ -38,13 +36,15 @@ _COVERAGE = Values(float, "P", "above 0 and below 1", lambda value: 0 < value < 
 
 @dataclass(frozen=True, kw_only=True)
 class ForecastOptions(TableOptions):
-    target: str | None = option(_COLUMNS, "what to forecast")
+    own_defaults = DEFAULTS
+
+    target: str | None = option(COLUMNS, "what to forecast")
     horizon: int = option(_HORIZON, "how many steps to forecast")
-    id: str | None = option(_COLUMNS, "what tells the series apart, if there are several")
+    id: str | None = option(COLUMNS, "what tells the series apart, if there are several")
     time: str | None = option(NAME, "the column of dates or steps; none takes the rows in order")
     future: str | None = option(_FILE, "covariates that are known ahead, with their coming values")
-    known: str | None = option(_COLUMNS, "covariates in the data that are known ahead")
-    ignore: str | None = option(_COLUMNS, "columns that are not covariates")
+    known: str | None = option(COLUMNS, "covariates in the data that are known ahead")
+    ignore: str | None = option(COLUMNS, "columns that are not covariates")
     every: str | None = option(NAME, "the step, such as day, month or 15min, for irregular times")
     repeats: str | None = option(one_of("mean", "sum"), "how to combine the rows of one step")
     season: int = option(COUNT, "steps in a seasonal cycle; 1 for none")
@@ -53,19 +53,9 @@ class ForecastOptions(TableOptions):
     coverage: float = option(_COVERAGE, "the share of values that the intervals should hold")
 
     @classmethod
-    def defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
-        return COMMON_DEFAULTS | DEFAULTS
-
-    @classmethod
     def resolve(cls, given: Mapping[str, Any]) -> Self:
-        """In Python, columns may also come as lists or numbers, and `future` as any table."""
-        listed = {
-            name: ",".join('"{}"'.format(str(each).replace('"', '""')) for each in given[name])
-            for name in _NAMING
-            if isinstance(given.get(name), list | tuple)
-        }
-        listed |= {name: str(given[name]) for name in _NAMING if type(given.get(name)) is int}
-        options = super().resolve({**given, **listed, "future": None})
+        """In Python, `future` may be any table."""
+        options = super().resolve({**given, "future": None})
         if options.horizon is None:
             raise RecurraError("Give --horizon: how many steps to forecast.")
         return replace(options, future=given.get("future"))

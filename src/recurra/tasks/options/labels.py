@@ -1,20 +1,17 @@
 """The options and defaults of `classify` and `regress`."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from recurra.tasks.options import (
-    COMMON_DEFAULTS,
     NAME,
     NOT_NEGATIVE,
     SWITCH,
-    TEXT,
     WIDTH,
     one_of,
     option,
 )
-from recurra.tasks.options.tables import TableOptions
+from recurra.tasks.options.tables import COLUMNS, TableOptions
 
 DEFAULTS: dict[str, Any] = {"layers": 1, "bidirectional": True}
 SHARED: dict[str, Any] = {
@@ -80,20 +77,18 @@ LABEL_SMOOTHING = 0.1
 class LabelOptions(TableOptions):
     """What `classify` and `regress` share."""
 
+    own_defaults = DEFAULTS
+
     input: str = option(one_of(*DEFAULTS_BY_KIND), "the kind of input, where it is in doubt")
     target: str | None = option(NAME, "the column to predict")
     text: str | None = option(NAME, "the column of texts, letters or file paths")
     id: str | None = option(NAME, "the column that names an example; its rows are the steps")
     time: str | None = option(NAME, "the column that orders the steps of an example")
-    categories: str | None = option(TEXT, "columns whose numbers are codes, parted by commas")
-    ignore: str | None = option(TEXT, "columns not to learn from, parted by commas")
+    categories: str | None = option(COLUMNS, "columns whose numbers are codes")
+    ignore: str | None = option(COLUMNS, "columns not to learn from")
     bidirectional: bool = option(SWITCH, "read each sequence from both ends")
     embedding_size: int = option(WIDTH, "features of a step, before the recurrent layers")
     augment: float = option(NOT_NEGATIVE, "how much training disturbs the inputs; 0 for none")
-
-    @classmethod
-    def defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
-        return COMMON_DEFAULTS | DEFAULTS
 
     def defaults_for(self, kind: str) -> dict[str, Any]:
         return SHARED | DEFAULTS_BY_KIND[kind].options
@@ -101,11 +96,9 @@ class LabelOptions(TableOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class ClassifyOptions(LabelOptions):
-    balance: bool = option(SWITCH, "weigh every class the same, however rare")
+    own_defaults = DEFAULTS | {"balance": False}
 
-    @classmethod
-    def defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
-        return super().defaults(given) | {"balance": False}
+    balance: bool = option(SWITCH, "weigh every class the same, however rare")
 
 
 @dataclass(frozen=True, kw_only=True)

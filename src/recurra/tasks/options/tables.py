@@ -3,11 +3,14 @@
 They have no defaults: a model keeps its options, and a later file may be saved in another way.
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Self
 
-from recurra.data.table_format import SEPARATORS, TableFormat
+from recurra.data.table_format import SEPARATORS, TableFormat, join_names
 from recurra.tasks.options import SWITCH, TEXT, Options, Values, one_of, option
 
+COLUMNS = Values(str, "COLUMN[,...]", "a column's name, or several")
 _SEPARATOR = Values(
     str,
     "CHARACTER",
@@ -27,6 +30,17 @@ class TableOptions(Options):
     dates: str | None = option(
         one_of("day-first", "month-first", "year-first"), "how to read 01/02/03, where in doubt"
     )
+
+    @classmethod
+    def resolve(cls, given: Mapping[str, Any]) -> Self:
+        """In Python, columns may also come as lists or numbers."""
+        spelt = dict(given)
+        for name in (each.name for each in fields(cls) if each.metadata["values"] is COLUMNS):
+            if isinstance(given.get(name), list | tuple):
+                spelt[name] = join_names(given[name])
+            elif type(given.get(name)) is int:
+                spelt[name] = str(given[name])
+        return super().resolve(spelt)
 
     def table_format(self) -> TableFormat:
         return TableFormat(

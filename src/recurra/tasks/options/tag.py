@@ -1,10 +1,9 @@
 """The options and defaults of `tag`."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from recurra.tasks.options import COMMON_DEFAULTS, NAME, SWITCH, WIDTH, Options, option
+from recurra.tasks.options import NAME, SWITCH, WIDTH, Options, option
 
 DEFAULTS: dict[str, Any] = {
     "bidirectional": True,
@@ -32,13 +31,11 @@ LABEL_SMOOTHING = 0.1
 
 @dataclass(frozen=True, kw_only=True)
 class TagOptions(Options):
+    own_defaults = DEFAULTS
+
     target: str | None = option(
         NAME, "a CoNLL-U field (default: upos), or a column's number (default: the last)"
     )
     bidirectional: bool = option(SWITCH, "let a tag depend on later words too")
     embedding_size: int = option(WIDTH, "features of a word")
     letter_units: int = option(WIDTH, "units of each of the two cells that read a word's letters")
-
-    @classmethod
-    def defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
-        return COMMON_DEFAULTS | DEFAULTS

@@ -1,10 +1,9 @@
 """The options and defaults of `transcribe`."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from recurra.tasks.options import COMMON_DEFAULTS, NAME, SWITCH, Values, option, up_to
+from recurra.tasks.options import NAME, SWITCH, Values, option, up_to
 from recurra.tasks.options.tables import TableOptions
 
 DEFAULTS: dict[str, Any] = {
@@ -40,12 +39,10 @@ _STRIDE = up_to(16)
 
 @dataclass(frozen=True, kw_only=True)
 class TranscribeOptions(TableOptions):
+    own_defaults = DEFAULTS
+
     audio: str | None = option(NAME, "the column of paths to sound files")
     text: str | None = option(NAME, "the column of what is said")
     bidirectional: bool = option(SWITCH, "read each recording in both directions")
     sample_rate: int = option(_RATE, "the rate that files are resampled to, and that arrays have")
     stride: int = option(_STRIDE, "frames of 10 ms in a step, which writes at most one character")
-
-    @classmethod
-    def defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
-        return COMMON_DEFAULTS | DEFAULTS

@@ -1,10 +1,9 @@
 """The options and defaults of `translate`."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from recurra.tasks.options import COMMON_DEFAULTS, NAME, option
+from recurra.tasks.options import NAME, option
 from recurra.tasks.options.writing import Length, WritingOptions
 
 DEFAULTS: dict[str, Any] = {
@@ -28,12 +27,10 @@ LIGHT_DROPOUT, HEAVY_DROPOUT = 0.05, 0.2
 
 @dataclass(frozen=True, kw_only=True)
 class TranslateOptions(WritingOptions):
+    own_defaults = DEFAULTS
+
     source: str | None = option(NAME, "the column of sentences to translate")
     target: str | None = option(NAME, "the column of their translations")
-
-    @classmethod
-    def defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
-        return COMMON_DEFAULTS | DEFAULTS
 
     def named_columns(self) -> tuple[str | None, str | None]:
         return self.source, self.target
