@@ -17,8 +17,8 @@ sizes = st.sampled_from([1, 9, 1000])
 @settings(derandomize=True, deadline=None)
 @given(st.integers(1, 200), small, small, st.integers(0, 3), st.booleans())
 def test_running_text_scores_every_token_once(count, rows, steps, lead, shuffled):
-    with patch.multiple(layouts, STRETCH_BATCHES=2, STRETCH_TOKENS=1):
-        corpus = RunningText(np.arange(1, count + 1, dtype=np.int32), 0, rows, steps, lead)
+    with patch.multiple(layouts, LEAST_STEPS=1):
+        corpus = RunningText(np.arange(1, count + 1, dtype=np.int32), 0, rows, steps, lead, 2)
     batches = list(corpus.batches(np.random.default_rng(0) if shuffled else None))
     assert [batch.continues for batch in batches] == [False] + [True] * (len(corpus) - 1)
     assert all(len(batch.inputs) <= steps for batch in batches)
@@ -63,7 +63,7 @@ def test_each_sentence_comes_once_between_start_and_end(sentences, rows, steps, 
 @pytest.mark.parametrize("skip", [1, 7, 1000])
 def test_skipped_batches_are_not_built(skip):
     tokens = np.append(np.random.default_rng(0).integers(END, 9, 300), END)
-    with patch.multiple(layouts, POOL_BLOCKS=2, BLOCK_TOKENS=20, STRETCH_TOKENS=1):
+    with patch.multiple(layouts, POOL_BLOCKS=2, BLOCK_TOKENS=20, LEAST_STEPS=1):
         corpora = RunningText(tokens, START, 3, 4), Sentences(tokens, 3, 4)
     for corpus in corpora:
         whole = list(corpus.batches(np.random.default_rng(1)))

@@ -14,9 +14,9 @@ from recurra.data.tokens import END, START
 IGNORED = -100
 """The target at places that are not scored."""
 
-# Running text is shuffled in stretches of at least this many batches and tokens. They are longer
-# where there would be more than so many.
-STRETCH_BATCHES, STRETCH_TOKENS, MOST_STRETCHES = 10, 500, 1 << 22
+# Running text is shuffled in stretches of some batches, counted as of at least so many steps.
+# They are longer where there would be too many.
+STRETCH, LEAST_STEPS, MOST_STRETCHES = 10, 50, 1 << 22
 # Sentences are sorted and shuffled in pools of up to this many blocks of about so many tokens.
 POOL_BLOCKS, BLOCK_TOKENS = 64, 1 << 16
 
@@ -41,7 +41,13 @@ class RunningText:
     """
 
     def __init__(
-        self, tokens: StoredTokens, opening: int, rows: int, steps: int, lead: int = 0
+        self,
+        tokens: StoredTokens,
+        opening: int,
+        rows: int,
+        steps: int,
+        lead: int = 0,
+        stretch: int = STRETCH,
     ) -> None:
         self.tokens, self.opening = tokens, opening
         self.target_count = len(tokens)
@@ -50,7 +56,7 @@ class RunningText:
         self.rows = max(1, min(rows, len(tokens) // max(steps, 8 * lead)))
         self.stride = max(0, -(-(len(tokens) - lead) // self.rows))
         self.length = min(self.stride + lead, len(tokens))
-        least = max(STRETCH_BATCHES * steps, STRETCH_TOKENS, len(tokens) // MOST_STRETCHES)
+        least = max(stretch * max(steps, LEAST_STEPS), len(tokens) // MOST_STRETCHES)
         self.stretch = -(-least // steps) * steps
 
     def __len__(self) -> int:

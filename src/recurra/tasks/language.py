@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recurra.data.batches import RunningText, Sentences
+from recurra.data.batches import STRETCH, RunningText, Sentences
 from recurra.data.text import TextSource, lines_of, read_text, standardize
 from recurra.data.token_store import StoredTokens
 from recurra.data.tokenized import Reading, read_scored, read_training
@@ -19,7 +19,7 @@ from recurra.models.stacking import CellFactory
 from recurra.tasks.model import Model, scored_end
 from recurra.tasks.next_token import Corpus, NextTokenObjective, checked_sampler, total_loss
 from recurra.tasks.options import COUNT, TEXT
-from recurra.tasks.options.language import LanguageOptions
+from recurra.tasks.options.language import SHAMPOO_STRETCH, LanguageOptions
 from recurra.tasks.options.language_sizing import sized
 
 # Scoring does not depend on how the model was trained. Rows of running text overlap by the lead.
@@ -184,7 +184,8 @@ class LanguageModel(Model[LanguageOptions]):
     def _corpus(self, tokens: StoredTokens, rows: int, steps: int, lead: int = 0) -> Corpus:
         if self.by_line:
             return Sentences(tokens, rows, steps)
-        return RunningText(tokens, self.opening, rows, steps, lead)
+        stretch = SHAMPOO_STRETCH if self.options.optimizer == "shampoo" and not lead else STRETCH
+        return RunningText(tokens, self.opening, rows, steps, lead, stretch)
 
     def _scoring_corpus(self, tokens: StoredTokens) -> Corpus:
         return self._corpus(tokens, SCORING_ROWS, SCORING_STEPS, SCORING_LEAD)

@@ -9,7 +9,7 @@ MOMENTUM = 0.9
 # The Gram matrix takes in every fourth gradient, and its root is renewed more seldom still.
 GRAM_SPACING, ROOT_SPACING = 4, 40
 GRAM_RATE, ROW_RATE = 0.1, 0.05
-DAMPING = 0.01
+DAMPING = 0.03
 """Added to the eigenvalues, as a share of their mean."""
 MOST_COLUMNS = 4096
 _LEAST_FOR_BFLOAT16 = 1 << 16

@@ -21,7 +21,7 @@ DEFAULTS: dict[str, Any] = {"level": "char", "layers": 1, "batch_size": 32, "bpt
 
 DEFAULTS_BY_LEVEL: dict[str, dict[str, Any]] = {
     # The others follow the text and the time: see language_sizing.py.
-    "char": {"sequences": "running", "vocabulary_size": 10_000, "batch_size": 48},
+    "char": {"sequences": "running", "vocabulary_size": 10_000, "batch_size": 64},
     "word": {
         "sequences": "lines",
         "vocabulary_size": 20_000,
@@ -54,6 +54,9 @@ DEFAULTS_BY_LEVEL: dict[str, dict[str, Any]] = {
 
 # Characters are learnt faster with Shampoo, but its high rate was chosen for these cells.
 GATED_CELLS = "lstm", "gru", "gru-reset-after"
+
+# Shampoo magnifies whatever successive batches have in common, so its rows jump sooner.
+SHAMPOO_STRETCH = 3
 
 # Without a validation split, this share of the pieces is set aside.
 VALIDATION_PIECES = 0.1

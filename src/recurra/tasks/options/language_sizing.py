@@ -8,11 +8,11 @@ import math
 from recurra.tasks.options.language import LanguageOptions
 
 # The best width for one minute on two cores, and the characters that it reads in that time.
-UNITS, READ = 352, 4_800_000
+UNITS, READ = 320, 5_600_000
 LEAST_UNITS, MOST_UNITS, MOST_UNTIMED_UNITS = 128, 1024, 384
 USUAL_EPOCHS = 10
 # At `UNITS`. A wider layer takes less.
-SHAMPOO_RATE = 0.03
+SHAMPOO_RATE = 0.032
 # The weight decay times the peak rate times the updates of an epoch.
 DECAY_AN_EPOCH, MOST_DECAY = 1.1, 0.3
 # Dropout starts after this many epochs, and grows by so much each time that they double.
@@ -32,8 +32,8 @@ def sized(options: LanguageOptions, characters: int, alphabet: int) -> LanguageO
         weights = options.units * (4 * options.units * options.layers + alphabet)
         epochs = READ * options.minutes * (4 * UNITS**2 / weights) / characters
     rate = SHAMPOO_RATE * min(math.sqrt(UNITS / options.units), 1.4)
-    # A run shorter than an epoch decays as much in all as one of an epoch.
-    updates = min(epochs, 1) * characters / (options.batch_size * options.bptt)
+    # A short run decays as much in all as one of an epoch and a half.
+    updates = min(epochs / 1.5, 1) * characters / (options.batch_size * options.bptt)
     doublings = math.log2(max(epochs / EPOCHS_WITHOUT_DROPOUT, 1))
     return options.fill(
         {
