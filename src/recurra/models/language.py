@@ -8,6 +8,7 @@ import numpy as np
 from torch import Tensor, nn
 from torch.nn import functional
 
+from recurra.models.dropout import Dropout
 from recurra.models.losses import ReadoutLoss
 from recurra.models.stacking import CellFactory, stack_cells
 
@@ -31,9 +32,11 @@ class LanguageNetwork(nn.Module):
         super().__init__()
         self.embedding = nn.Embedding(vocabulary_size, embedding_size)
         self.stack, features = stack_cells(cell, embedding_size, units, layers, dropout)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
         self.readout = nn.Linear(features, vocabulary_size)
-        self.readout_loss = ReadoutLoss(nn.Sequential(self.dropout, self.readout))
+        # This one is compiled with the loss, and so must be PyTorch's.
+        self.readout_dropout = nn.Dropout(dropout)
+        self.readout_loss = ReadoutLoss(nn.Sequential(self.readout_dropout, self.readout))
 
     def features(
         self, tokens: Tensor, state: Any = None, lengths: Tensor | None = None
@@ -45,7 +48,7 @@ class LanguageNetwork(nn.Module):
         self, tokens: Tensor, state: Any = None, lengths: Tensor | None = None
     ) -> tuple[Tensor, Any]:
         features, state = self.features(tokens, state, lengths)
-        return self.readout(self.dropout(features)), state
+        return self.readout(self.readout_dropout(features)), state
 
     def stream(self) -> Callable[[int, Any], tuple[np.ndarray, Any]]:
         """A function from one token and a state to (vocabulary,) logits and the next state."""
