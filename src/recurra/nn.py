@@ -91,20 +91,19 @@ class _Fused(nn.RNNBase):
     def _run(self, input: Any, hx: Any) -> tuple[Any, Any]:
         data = input.data if isinstance(input, PackedSequence) else input
         result = None
-        if isinstance(data, Tensor) and (data.is_cpu or self._takes(input, data)):
+        # On other devices PyTorch's own kernels, such as cuDNN's, are the default.
+        if isinstance(data, Tensor) and (data.is_cpu or self.backend != "auto"):
             if device := precision.autocast_device(data):
                 with torch.autocast(device, enabled=False):
-                    widened = precision.widened((input, hx), precision.parameter_type(self))
-                    result = self._run_fused(*widened)
+                    x, state = precision.widened((input, hx), precision.parameter_type(self))
+                    result = self._run_fused(x, state, torch.get_autocast_dtype(device))
             else:
                 result = self._run_fused(input, hx)
         return result or super().forward(input, hx)
 
-    def _takes(self, input: Any, data: Tensor) -> bool:
-        """Whether to run a call on another device than the CPU."""
-        return self.backend != "auto"
-
-    def _run_fused(self, input: Any, hx: Any) -> tuple[Any, Any] | None:
+    def _run_fused(
+        self, input: Any, hx: Any, autocast: torch.dtype | None = None
+    ) -> tuple[Any, Any] | None:
         """The result, or None to leave the call to PyTorch."""
         packed = isinstance(input, PackedSequence)
         x = input.data if packed else input
@@ -132,7 +131,7 @@ class _Fused(nn.RNNBase):
         if weights[0][0].dtype is not x.dtype or weights[0][0].device != x.device:
             return None
 
-        x, final = self._run_layers(x, states, weights, timeline)
+        x, final = self._run_layers(x, states, weights, timeline, autocast)
         output: Any = x
         if packed:
             output = PackedSequence(output, *input[1:])
@@ -170,7 +169,12 @@ class _Fused(nn.RNNBase):
         return list(zip(*columns, strict=True))
 
     def _run_layers(
-        self, x: Tensor, states: Sequence[State], weights: Sequence[Weights], timeline: Timeline
+        self,
+        x: Tensor,
+        states: Sequence[State],
+        weights: Sequence[Weights],
+        timeline: Timeline,
+        autocast: torch.dtype | None,
     ) -> tuple[Tensor, list[Tensor]]:
         directions = [timeline]
         if self.bidirectional:
@@ -184,7 +188,9 @@ class _Fused(nn.RNNBase):
             outputs = []
             for direction in directions:
                 index = len(finals)
-                call = Call(step, _NO_CELL, x, states[index], direction, None, weights[index])
+                call = Call(
+                    step, _NO_CELL, x, states[index], direction, None, weights[index], autocast
+                )
                 output, final = self._scanner(call, self.backend)
                 outputs.append(output)
                 finals.append(final)

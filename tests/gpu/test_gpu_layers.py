@@ -67,6 +67,13 @@ def test_bfloat16_autocast_rounds_only_the_factors():
     assert relative_error(narrow[0], exact[0]) > 1e-5
 
 
+def test_a_drop_in_obeys_autocast():
+    layer, x = recurra.nn.GRU(5, 8, backend="compiled"), torch.randn(2, 2, 5)
+    exact = layer(x)[0]
+    with torch.autocast(x.device.type, torch.bfloat16):
+        assert 1e-5 < relative_error(layer(x)[0], exact) < 2e-2
+
+
 @each_way
 def test_a_stream_equals_a_run():
     layer, x = Recurrent(cells.LSTM(5, 6), backend="compiled").double(), sequence(3, 2)
