@@ -49,3 +49,12 @@ def test_commands_import_only_what_they_use(tmp_path):
     lines = [line.partition(" ") for line in run.stdout.splitlines()]
     found = [HEAVY.intersection(json.loads(rest)) for word, _, rest in lines if word == "imported"]
     assert found == [set()] * (len(commands) - 1) + [{"pandas"}]
+
+
+def test_checking_a_cell_imports_nothing_heavy():
+    script = (
+        "import sys, torch, recurra\n"
+        "recurra.check(recurra.cells.Elman(2, 3), torch.ones(8, 3, 2))\n"
+        "print(*sys.modules)"
+    )
+    assert not HEAVY & {*subprocess.check_output([sys.executable, "-c", script], text=True).split()}

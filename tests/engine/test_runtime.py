@@ -154,7 +154,7 @@ jit.compile_module = lambda module: compiled.append(module) or original(module)
 torch.manual_seed(0)
 layer = recurra.Recurrent(recurra.cells.LSTM(3, 9, layer_norm=True), backend="compiled")
 layer(torch.randn(4, 2, 3))[0].square().sum().backward()
-slow_imports = {"sympy", "torch._dynamo"} & set(sys.modules)
+slow_imports = {"sympy", "torch._dynamo", "triton"} & set(sys.modules)
 print(len(compiled), slow_imports or "light", layer.cell.input.weight.grad.sum().item())
 """
 

@@ -202,8 +202,9 @@ class _Trial:
         if not sources or not targets:
             return results
         torch.default_generator.manual_seed(1)
-        weights = [torch.randn(target.shape).to(target) for target in targets]
-        gradients = torch.autograd.grad(targets, sources, weights, allow_unused=True)
+        # As scalars, since passing the weights to autograd would import SymPy.
+        sums = [(target * torch.randn(target.shape).to(target)).real.sum() for target in targets]
+        gradients = torch.autograd.grad(sums, sources, allow_unused=True)
         return results + [
             torch.zeros_like(source) if gradient is None else gradient.to_dense()
             for source, gradient in zip(sources, gradients, strict=True)
