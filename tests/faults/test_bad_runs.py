@@ -8,7 +8,7 @@ from copy import deepcopy
 import numpy as np
 import pytest
 import torch
-from training_runs import RUNS, SMALL, result, train
+from training_runs import RUNS, SMALL, Killed, at_update, kill, result, texts, train
 
 import recurra
 from recurra import EchoStateNetwork, Hopfield, LiquidStateMachine
@@ -145,3 +145,16 @@ def test_a_small_data_set_of_noise_gives_no_confidence_and_a_rule_does(monkeypat
     assert confidences(unsure, later).mean() < 0.68 < 0.75 < confidences(untried, later).mean()
     labels = [[each["label"] for each in model.predict(later)] for model in (unsure, untried)]
     assert labels[0] == labels[1]
+
+
+def test_a_run_with_a_trial_resumes_exactly(tmp_path):
+    def run(**more):
+        options = SMALL | {"bidirectional": False, "epochs": 6} | more
+        return result(recurra.train("classify", texts(40, 0), **options))
+
+    with at_update(0, kill) as updates:
+        unbroken = run()
+    assert len(updates) > unbroken[1].updates
+    with pytest.raises(Killed), at_update(len(updates) - 1, kill):
+        run(out=tmp_path, checkpoint_seconds=0)
+    assert run(out=tmp_path, resume=True) == unbroken

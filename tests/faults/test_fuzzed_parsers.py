@@ -177,6 +177,13 @@ def test_json_of_another_structure(name, folder):
     fuzz(st.integers().map(lambda seed: edited(document, random.Random(seed))[0]), read, 12)
 
 
+@pytest.mark.parametrize("name", ["pairs.jsonl", "captions.json"])
+def test_half_a_character_is_named(name, folder):
+    task, text, _ = FILES[name]
+    with pytest.raises(RecurraError, match="half a character"):
+        prepare(task, written(folder / name, text.replace('."', '\\ud800"')))
+
+
 CELLS = [
     *("1,234.5", "1.234,5", "($12)", "5%", "-1e3", "12 000 EUR", "18:30", "6:30:01.5 pm"),
     *("2024-01-31", "31/01/24 18.30.00", "Jan 5th, 2024 at 3:00 PM", "2024Q1", "2024-W05"),

@@ -206,6 +206,10 @@ def _check(text: Any, row: int, where: Callable[[int], str], needed: str | None)
     text = " ".join(standardize(text).split())
     if needed and not text:
         raise RecurraError(f"{where(row)}: the {needed} is empty.")
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:  # JSON can spell half of a surrogate pair
+        raise RecurraError(f"{where(row)}: {text[error.start]!r} is half a character.") from None
     if len(text) > LONGEST_TEXT:
         raise RecurraError(
             f"{where(row)}: a text has {len(text):,} characters, and the most is "
