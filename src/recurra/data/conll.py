@@ -119,7 +119,7 @@ def _from_conllu(blocks: list[list[Line]], name: str, field: str) -> list[Senten
                     continue
                 if token["id"] != len(words) + 1:
                     raise ParseException(f"Expected word {len(words) + 1}, or a blank line.")
-            except ParseException as error:
+            except (ParseException, ValueError) as error:  # the latter for a huge number
                 raise RecurraError(f"{name}, line {number}: not CoNLL-U. {error}") from None
             tag = token[field].strip()
             words.append(token["form"].strip())
