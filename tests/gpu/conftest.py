@@ -9,9 +9,10 @@ import pytest
 import torch
 from scipy import special
 
-from recurra.engine import program, scanner, targets, vetting
+from recurra.engine import program, targets, vetting
 from recurra.engine.gpu import functions, kernel, patches, rows, workspace
 
+REQUIRE = vetting._require
 HAS_CARD = torch.cuda.is_available()
 if not HAS_CARD:
     os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is imported
@@ -27,7 +28,7 @@ def _on_gpu(monkeypatch):
         return
     monkeypatch.setitem(targets.EMITTERS, "cpu", "gpu")
     # The tests make the same comparison more closely, and the interpreter is slow.
-    monkeypatch.setattr(scanner, "vet", lambda *_: None)
+    monkeypatch.setattr(vetting, "_require", lambda *_: None)
     _stand_in_for_the_card(monkeypatch)
     with np.errstate(all="ignore"):
         yield
@@ -48,7 +49,7 @@ def each_way(request, monkeypatch):
 
 @pytest.fixture
 def vetted(monkeypatch):
-    monkeypatch.setattr(scanner, "vet", vetting.vet)
+    monkeypatch.setattr(vetting, "_require", REQUIRE)
     monkeypatch.setattr(vetting, "_passed", set())
     program._compile.cache_clear()
     yield

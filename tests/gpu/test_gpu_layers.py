@@ -106,7 +106,7 @@ def test_a_token_outside_the_table_is_refused_by_name(card):
 @pytest.mark.parametrize(
     ("rule", "cell"), [(learning.RTRL, cells.GRU), (learning.EProp, cells.AdaptiveLIF)]
 )
-def test_online_rules_equal_those_on_the_cpu(rule, cell, monkeypatch):
+def test_online_rules_equal_those_on_the_cpu(rule, cell, vetted, monkeypatch):
     layer, x, y = (
         Recurrent(cell(5, 3)).double(),
         3 * sequence(3, 2).detach(),
@@ -128,7 +128,7 @@ def test_online_rules_equal_those_on_the_cpu(rule, cell, monkeypatch):
 
 @pytest.mark.parametrize("broken", ["trial", "backward"])
 def test_without_a_toolchain_the_loop_runs_with_a_warning(broken, monkeypatch, each_way):
-    monkeypatch.setattr(scanner, "vet", lambda *_: None)  # which would build both passes
+    monkeypatch.setattr(vetting, "_require", lambda *_: None)  # which would build both passes
     working = jit._loaded
 
     def loaded(listing, device):
@@ -153,6 +153,23 @@ def test_a_kernel_that_is_wrong_on_this_card_is_not_used(op, wrong, vetted, monk
     monkeypatch.setitem(functions.FUNCTIONS, op, wrong)
     with pytest.warns(FallbackWarning, match="do not give the reference loop's results"):
         assert_layer_matches(Recurrent(cells.Elman(5, 6)).double(), sequence(3, 2))
+
+
+def test_a_backward_pass_that_leaves_outputs_out_is_checked_too(vetted, monkeypatch):
+    layer, x = Recurrent(cells.Elman(5, 6)).double(), sequence(3, 2)
+    expected = torch.autograd.grad(Recurrent(layer.cell, backend="reference")(x)[1].sum(), x)
+    state = layer(x)[1]
+    monkeypatch.setitem(functions.FUNCTIONS, "mul", "{0} + {1}")
+    with pytest.warns(FallbackWarning, match="gradient of Elman.*do not give the reference"):
+        torch.testing.assert_close(torch.autograd.grad(state.sum(), x), expected)
+
+
+def test_an_online_rule_s_wrong_kernel_is_refused(vetted, monkeypatch):
+    layer, x = Recurrent(cells.Elman(5, 3)).double(), sequence(3, 2).detach()
+    monkeypatch.setattr(scanner, "vet", lambda *_: None)  # so that the ordinary passes get by
+    monkeypatch.setitem(functions.FUNCTIONS, "mul", "{0} + {1}")
+    with pytest.raises(recurra.CompileError, match="do not give the reference"):
+        learning.RTRL().backward(layer, x, x[..., :3], lambda a, b: (a - b).square().sum())
 
 
 def test_a_launch_that_fails_on_this_card_is_a_fallback(vetted, monkeypatch):

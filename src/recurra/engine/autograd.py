@@ -13,6 +13,7 @@ from recurra.engine.errors import CompileError, FallbackWarning
 from recurra.engine.interception import outside_compiler
 from recurra.engine.program import Program
 from recurra.engine.reference import is_transformed, run_reference
+from recurra.engine.vetting import vet
 
 
 def run_program(
@@ -50,12 +51,20 @@ def _differentiate(ctx: Any, seeds: Sequence[Tensor | None]) -> list[Tensor | No
     if torch.is_grad_enabled() or is_transformed() or any(map(_is_wrapped, seeds)):
         return _differentiate_loop(program, tensors, timeline, keys, seeds)
     try:
+        if program.target.emitter == "gpu":
+            call = program.template._replace(timeline=timeline)
+            vet(program, call, tensors, _unused_outputs(program, seeds))
         return program.backward(tensors, timeline, rows, tape, seeds)
     except CompileError as error:
         name = program.template.cell._get_name()
         message = f"the gradient of {name} runs on the slow reference loop: {error}"
         warnings.warn(message, FallbackWarning, stacklevel=1)
         return _differentiate_loop(program, tensors, timeline, keys, seeds)
+
+
+def _unused_outputs(program: Program, seeds: Sequence[Tensor | None]) -> tuple[int, ...]:
+    pairs = enumerate(zip(program.trace.outputs, seeds, strict=False))
+    return tuple(n for n, (output, seed) in pairs if output.differentiable and seed is None)
 
 
 def _is_wrapped(seed: Tensor | None) -> bool:

@@ -59,6 +59,16 @@ class Timeline(NamedTuple):
         """How many axes of a sequence come before a row's own."""
         return 1 if self.packed else 2
 
+    def check_lengths(self) -> None:
+        """Kernels trust them, so they are checked whatever the layer has checked."""
+        lengths = self.lengths
+        if lengths is not None and (
+            len(lengths) != self.batch_size or not 0 <= min(lengths) <= max(lengths) <= self.steps
+        ):
+            raise ValueError(
+                f"there must be {self.batch_size} lengths, each from 0 to {self.steps}"
+            )
+
     def leading_shape(self) -> tuple[int, ...]:
         if self.packed and self.lengths is not None:
             return (sum(self.lengths),)

@@ -32,21 +32,17 @@ class Pass:
         self.plan, self.kernel = _compile(scan, target)
         read = {buffer.number for buffer in self.plan.buffers("shared")}
         self.prepare = trace.preparation(sorted(read | {w.shared for w in self.plan.weights}))
-        self._target = target
+        self.target = target
 
     def operands(self, tensors: Tensors[Tensor], timeline: Timeline) -> dict[str, Any]:
         """Those that are made alike in both directions."""
-        dtype = self._target.dtype
+        dtype = self.target.dtype
         return {
             "input": [as_rows(x, timeline.leading_axes, dtype) for x in tensors.inputs],
             "context": [as_rows(context, 1, dtype) for context in tensors.contexts],
             "shared": self.prepare(tensors.parameters),
-            "sum": list(map(self._target.empty, self.plan.totals)),
+            "sum": list(map(self.target.empty, self.plan.totals)),
         }
-
-    def run(self, timeline: Timeline, operands: dict[str, Any], keys: Tensor | None = None) -> None:
-        """For a scan with no tape."""
-        self.kernel(self.kernel.prepare(timeline)[0], operands, None, keys)
 
 
 def _backward_pass(trace: Trace, target: Target, unused: tuple[int, ...]) -> Pass:

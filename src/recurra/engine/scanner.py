@@ -205,8 +205,7 @@ def _judge(
                     call, tensors, batch_size, probing=False, gradients=gradients
                 )
                 entry.program.trace.check_batch_size(recording, batch_size)
-            if entry.program.target.emitter == "gpu":
-                vet(entry.program, call, tensors)
+            vet(entry.program, call, tensors)
             entry.verdicts[batch_size] = entry.program
         except CompileError as error:
             entry.verdicts[batch_size] = _Refusal.of(error)

@@ -3,18 +3,18 @@
 Cards, drivers and versions of Triton are too many to test beforehand.
 """
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from recurra.engine import tree
-from recurra.engine.autograd import run_program
-from recurra.engine.call import Call, Tensors
+from recurra.engine.call import Call, Tensors, Timeline, contiguous
 from recurra.engine.errors import CompileError
-from recurra.engine.program import Program
+from recurra.engine.program import Pass, Program
 from recurra.engine.reference import run_reference
+from recurra.engine.targets import Kernel, Operands, Target
 from recurra.engine.tracing.probe import ordinary_autograd
 
 _STEPS = 3
@@ -22,16 +22,34 @@ _TRIES = 3  # a spike that rounding tips the other way spoils one, and a broken 
 _TOLERANCE = 0.02  # of summed absolute errors, with room for TF32
 _NARROW_TOLERANCE = 0.2
 _MOST_KEPT = 4096
-_passed: set[Any] = set()
+_passed: set[Hashable] = set()
 
 
-def vet(program: Program, call: Call, tensors: Tensors[Tensor]) -> None:
-    """Raise CompileError unless a few steps agree, with gradients, at this batch size."""
-    key = program.trace.graph, program.target, call.timeline.batch_size, call.timeline.packed
+def vet(
+    program: Program, call: Call, tensors: Tensors[Tensor], unused: tuple[int, ...] = ()
+) -> None:
+    """Raise CompileError unless a few steps agree, with gradients, at this batch size.
+
+    The outputs that are `unused` get no gradient, which makes another backward kernel.
+    """
+    if program.target.emitter == "gpu":
+        timeline = call.timeline
+        key = program.trace.graph, program.target, timeline.batch_size, timeline.packed, unused
+        _require(key, partial(_try, program, call, tensors, unused))
+
+
+def vet_pass(scan: Pass, timeline: Timeline, operands: Operands, keys: Tensor | None) -> None:
+    """An online rule's passes have no loop of their own, so the CPU's kernels stand in for it."""
+    if scan.target.emitter == "gpu":
+        key = scan.kernel, timeline.batch_size
+        _require(key, partial(_try_pass, scan, timeline, operands, keys))
+
+
+def _require(key: Hashable, trial: Callable[[int], bool]) -> None:
     if key in _passed:
         return
     try:
-        agrees = any(_try(program, call, tensors, seed) for seed in range(_TRIES))
+        agrees = any(map(trial, range(_TRIES)))
     except (CompileError, torch.OutOfMemoryError):
         raise
     except Exception as error:  # of Triton, a library or a capture
@@ -44,7 +62,9 @@ def vet(program: Program, call: Call, tensors: Tensors[Tensor]) -> None:
     _passed.add(key)
 
 
-def _try(program: Program, call: Call, tensors: Tensors[Tensor], seed: int) -> bool:
+def _try(
+    program: Program, call: Call, tensors: Tensors[Tensor], unused: tuple[int, ...], seed: int
+) -> bool:
     trace, target, timeline = program.trace, program.target, call.timeline
     shorter = timeline.batch_size // 2
     lengths = (_STEPS,) * (timeline.batch_size - shorter) + (_STEPS - 1,) * shorter
@@ -56,33 +76,80 @@ def _try(program: Program, call: Call, tensors: Tensors[Tensor], seed: int) -> b
         numbers = torch.rand(shape, generator=random, device="cpu")
         return (numbers < 0.2 if like.dtype is torch.bool else numbers).to(like.device, like.dtype)
 
-    with ordinary_autograd(trace.differentiable):
+    with ordinary_autograd(trace.differentiable), torch.autocast(target.device.type, enabled=False):
         given = tensors.map(lambda tensor: tensor.detach().clone())
         shapes = [brief.leading_shape() + x.shape[timeline.leading_axes :] for x in given.inputs]
         given.inputs = list(map(uniform, shapes, given.inputs))
         for copy, tensor in zip(given.all(), tensors.all(), strict=True):
             copy.requires_grad_(tensor.requires_grad and trace.differentiable)
         keys = torch.randint(2**31, (_STEPS, 2), generator=random, dtype=torch.int32, device="cpu")
-        keys_if_noisy = keys if trace.noisy else None
-
-        # Twice, since a CUDA graph is replayed only from the second run on.
-        runs = [run_program(program, given, brief, keys_if_noisy) for _ in range(2)]
-        runs.append(tree.leaves(run_reference(call._replace(timeline=brief).holding(given), keys)))
-        seeds = [uniform(result.shape, result) for result in runs[0]]
-        *found, expected = ([*run, *_gradients(run, seeds, given)] for run in runs)
+        results = tree.leaves(run_reference(call._replace(timeline=brief).holding(given), keys))
+        seeds = [
+            uniform(result.shape, result) if kind.differentiable and n not in unused else None
+            for n, (result, kind) in enumerate(zip(results, trace.results, strict=True))
+        ]
+        expected = [*results, *_gradients(results, seeds, given)]
+    # Twice, since a CUDA graph is replayed only from the second run on.
+    found = [_run(program, given, brief, keys if trace.noisy else None, seeds) for _ in range(2)]
     tolerance = _TOLERANCE if target.factor_type is target.dtype else _NARROW_TOLERANCE
     return all(_agree(each, expected, tolerance) for each in found)
 
 
+@torch.no_grad()
+def _run(
+    program: Program,
+    given: Tensors[Tensor],
+    timeline: Timeline,
+    keys: Tensor | None,
+    seeds: Sequence[Tensor | None],
+) -> list[Tensor]:
+    results, rows, tape = program.forward(given, timeline, keys)
+    if not program.trace.differentiable:
+        return results
+    pairs = zip(given.all(), program.backward(given, timeline, rows, tape, seeds), strict=True)
+    return results + [
+        torch.zeros_like(source) if gradient is None else gradient
+        for source, gradient in pairs
+        if source.requires_grad
+    ]
+
+
 def _gradients(
-    results: Sequence[Tensor], seeds: Sequence[Tensor], given: Tensors[Tensor]
+    results: Sequence[Tensor], seeds: Sequence[Tensor | None], given: Tensors[Tensor]
 ) -> Sequence[Tensor]:
     sources = [tensor for tensor in given.all() if tensor.requires_grad]
     pairs = zip(results, seeds, strict=True)
-    terms = [(result * seed).sum() for result, seed in pairs if result.requires_grad]
+    terms = [(x * seed).sum() for x, seed in pairs if seed is not None and x.requires_grad]
     if not (terms and sources):
         return [torch.zeros_like(source) for source in sources]
     return torch.autograd.grad(torch.stack(terms).sum(), sources, materialize_grads=True)
+
+
+def _try_pass(
+    scan: Pass, timeline: Timeline, operands: Operands, keys: Tensor | None, attempt: int
+) -> bool:
+    """On the call's own first steps; later attempts leave out the very first."""
+    first = min(attempt, timeline.steps - 1)
+    steps = min(_STEPS, timeline.steps - first)
+    lengths = timeline.lengths and tuple(min(max(n - first, 0), steps) for n in timeline.lengths)
+    brief = timeline._replace(steps=steps, lengths=lengths)
+    written = "output", "final", "sum"
+
+    def run(kernel: Kernel, device: torch.device) -> list[Tensor]:
+        def moved(space: str, tensor: Tensor) -> Tensor:
+            if space in ("input", "output", "output_grad"):
+                tensor = tensor[first : first + steps]
+            if space in written:
+                return tensor.new_empty(tensor.shape, device=device)
+            return contiguous(tensor.detach().to(device))
+
+        own = {space: tree.map_tensors(partial(moved, space), x) for space, x in operands.items()}
+        kernel(kernel.prepare(brief)[0], own, None, keys)
+        return [tensor.cpu() for space in written for tensor in tree.leaves(own.get(space))]
+
+    dtype, cpu = scan.target.dtype, torch.device("cpu")
+    expected = run(Target("cpu", cpu, dtype, dtype).compile(scan.plan), cpu)
+    return all(_agree(run(scan.kernel, scan.target.device), expected, _TOLERANCE) for _ in range(2))
 
 
 def _agree(found: Sequence[Tensor], expected: Sequence[Tensor], tolerance: float) -> bool:

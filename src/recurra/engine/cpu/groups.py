@@ -24,10 +24,9 @@ class Groups(NamedTuple):
 
 @functools.lru_cache(maxsize=64)
 def deal(layout: Layout, timeline: Timeline, threads: int) -> Groups:
+    timeline.check_lengths()
     steps, batch_size, given, reverse, packed = timeline
     lengths = np.full(batch_size, steps) if given is None else np.array(given)
-    if len(lengths) != batch_size or not 0 <= lengths.min() <= lengths.max() <= steps:
-        raise ValueError(f"there must be {batch_size} lengths, each from 0 to {steps}")
     tape_rows, longest = int(lengths.sum()), int(lengths.max())
     team = threads > 1 and _prefers_team(layout, tape_rows / max(longest, 1), threads)
     worthwhile = tape_rows * layout.row_work // _WORTH_A_TASK

@@ -44,8 +44,7 @@ class Kernel:
         steps, batch_size, lengths = timeline[:3]
         lists = None
         if lengths is not None:
-            if len(lengths) != batch_size or not 0 <= min(lengths) <= max(lengths) <= steps:
-                raise ValueError(f"there must be {batch_size} lengths, each from 0 to {steps}")
+            timeline.check_lengths()
             if is_capturing(self._device):
                 raise CompileError("its lengths cannot be part of a CUDA graph")
             running = batch_size - np.bincount(lengths).cumsum() if timeline.packed else []

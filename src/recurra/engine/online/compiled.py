@@ -17,6 +17,8 @@ from recurra.engine.online.terms import Term
 from recurra.engine.planning.unused import without_outputs
 from recurra.engine.program import Pass, Program, as_rows
 from recurra.engine.scanner import Found
+from recurra.engine.targets import Operands
+from recurra.engine.vetting import vet_pass
 
 Feedback = Callable[[int, Tensor, int], Tensor]
 """What a gradient goes back through in place of a matrix, from (its number, it, its outputs)."""
@@ -102,7 +104,7 @@ class CompiledRun:
         self._saved = program.target.empty((*timeline[:2], forward.plan.outputs[-1]))
         operands["output"].append(self._saved)
         keys = noise.draw_keys(timeline.steps) if trace.noisy else None
-        forward.run(timeline, operands, keys)
+        _run(forward, timeline, operands, keys)
         rest = iter(
             program.checked(results, operands["sum"]) if program.needs_checking else results
         )
@@ -135,7 +137,7 @@ class CompiledRun:
             ],
             "sum": list(map(target.empty, backward.plan.totals)),
         }
-        backward.run(timeline, operands)
+        _run(backward, timeline, operands)
         if earlier:
             pairs = zip(self._kernels.scans.terms, earlier(operands["final"][0]), strict=True)
             for term, gradient in pairs:
@@ -184,7 +186,12 @@ class CompiledRun:
                 "final": [by_state.select(axis, index)],
                 "output": [gradient.select(axis + 1, index) for gradient in gradients],
             }
-            self._kernels.directions.run(Timeline(steps, shape[1 - axis], own), operands)
+            _run(self._kernels.directions, Timeline(steps, shape[1 - axis], own), operands)
+
+
+def _run(scan: Pass, timeline: Timeline, operands: Operands, keys: Tensor | None = None) -> None:
+    vet_pass(scan, timeline, operands, keys)
+    scan.kernel(scan.kernel.prepare(timeline)[0], operands, None, keys)
 
 
 def _sum_over_steps(term: Term, gradient: Tensor, factor: Tensor, result: Tensor) -> None:
