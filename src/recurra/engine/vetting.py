@@ -3,18 +3,18 @@
 Cards, drivers and versions of Triton are too many to test beforehand.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import torch
 from torch import Tensor
 
 from recurra.engine import tree
-from recurra.engine.call import Call, Tensors, Timeline, contiguous
+from recurra.engine.call import Call, Operands, Tensors, Timeline, contiguous
 from recurra.engine.errors import CompileError
 from recurra.engine.program import Pass, Program
 from recurra.engine.reference import run_reference
-from recurra.engine.targets import Kernel, Operands, Target
+from recurra.engine.targets import Kernel, Target
 from recurra.engine.tracing.probe import ordinary_autograd
 
 _STEPS = 3
@@ -22,7 +22,7 @@ _TRIES = 3  # a spike that rounding tips the other way spoils one, and a broken 
 _TOLERANCE = 0.02  # of summed absolute errors, with room for TF32
 _NARROW_TOLERANCE = 0.2
 _MOST_KEPT = 4096
-_passed: set[Hashable] = set()
+_passed: set[object] = set()
 
 
 def vet(
@@ -45,7 +45,7 @@ def vet_pass(scan: Pass, timeline: Timeline, operands: Operands, keys: Tensor | 
         _require(key, partial(_try_pass, scan, timeline, operands, keys))
 
 
-def _require(key: Hashable, trial: Callable[[int], bool]) -> None:
+def _require(key: object, trial: Callable[[int], bool]) -> None:
     if key in _passed:
         return
     try:

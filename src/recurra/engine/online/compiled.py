@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from recurra.engine import noise, tree
-from recurra.engine.call import Timeline
+from recurra.engine.call import Operands, Timeline
 from recurra.engine.cpu import multiply, spaced_tensor
 from recurra.engine.online.local import NotLocalError
 from recurra.engine.online.run import Earlier, Layout
@@ -17,7 +17,6 @@ from recurra.engine.online.terms import Term
 from recurra.engine.planning.unused import without_outputs
 from recurra.engine.program import Pass, Program, as_rows
 from recurra.engine.scanner import Found
-from recurra.engine.targets import Operands
 from recurra.engine.vetting import vet_pass
 
 Feedback = Callable[[int, Tensor, int], Tensor]
