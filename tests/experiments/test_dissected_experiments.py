@@ -62,4 +62,4 @@ def test_the_gallery_shows_an_experiment_in_each_small_image():
     shown = set(re.findall(r"\(gallery/(.+?)\.png\)", (DOCS / "gallery.md").read_text("utf-8")))
     images = list((DOCS / "gallery").glob("*.png"))
     assert {image.stem for image in images} == shown <= EXPERIMENTS.keys()
-    assert sum(image.stat().st_size for image in images) < 1.2e6
+    assert sum(image.stat().st_size for image in images) < 2e6

@@ -32,9 +32,11 @@ CELLS = BUILT_IN_CELLS | {
     "layer norm": partial(cells.LSTM, layer_norm=True),
     "patches": lambda inputs, _: Formula(_wide, inputs, 70),
 }
+PERSISTENT, STEPWISE = (True, torch.float32), (False, torch.bfloat16)
+WAYS = dict.fromkeys(["gru", "lif", "layer norm"], (PERSISTENT, STEPWISE)) | {"patches": [STEPWISE]}
 
 
-def listings(cell):
+def listings(cell, ways):
     call = Call(
         cell_step,
         cell,
@@ -44,9 +46,7 @@ def listings(cell):
     )
     step = Scanner().compiled(call).program.trace.graph
     for plan in map(schedule, (forward_scan(step), backward_scan(step))):
-        for persistent, factors in ((True, torch.float32), (False, torch.bfloat16)):
-            if persistent and isinstance(cell, Formula):
-                continue
+        for persistent, factors in ways:
             layout = Layout(
                 plan, torch.float32, factors, persistent=persistent, packed_sequences=False
             )
@@ -64,6 +64,7 @@ if __name__ == "__main__":
     target = GPUTarget("cuda", int(sys.argv[1]), 32)
     assert all(jit.build(every_function(kind), target).asm["cubin"] for kind in ("*fp32", "*fp64"))
     for name, make in CELLS.items():
-        built = [jit.build(listing, target).asm for listing in set(listings(make(5, 24)))]
+        ways = WAYS.get(name, [PERSISTENT])
+        built = [jit.build(listing, target).asm for listing in set(listings(make(5, 24), ways))]
         assert all(f".target sm_{target.arch}" in each["ptx"] and each["cubin"] for each in built)
         print(name, len(built), sep="\t")

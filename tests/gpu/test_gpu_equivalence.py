@@ -22,7 +22,17 @@ test_operations_on_the_batch = operations.test_operations_on_the_batch
 test_expressions_of_parameters = operations.test_expressions_of_parameters
 test_states_of_any_rank_and_type = operations.test_states_of_any_rank_and_type
 test_pytorch_s_own_cells = operations.test_pytorch_s_own_cells
-test_functions_are_accurate = numerics.test_functions_are_accurate_over_their_whole_range
+
+
+@pytest.fixture(autouse=True)
+def _short_sequences(monkeypatch):
+    """The borrowed tests' default size is slow in the interpreter."""
+    monkeypatch.setattr(sequence, "__defaults__", (3, 2, *sequence.__defaults__[2:]))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_functions_are_accurate(card, dtype):
+    numerics.test_functions_are_accurate_over_their_whole_range(dtype)
 
 
 def test_both_targets_have_every_operation():
@@ -55,7 +65,8 @@ def test_randomly_composed_cells(seed):
 
 
 @each_way
-def test_attention():
+def test_attention(monkeypatch):
+    monkeypatch.setattr(sequence, "__defaults__", (6, 3, *sequence.__defaults__[2:]))
     operations.test_attention_over_a_context()
 
 

@@ -133,8 +133,9 @@ def _fit(
         p = np.clip(guess + height * (rise := ndtr(z)), 1e-12, 1 - 1e-12)
         density = height * np.exp(-z * z / 2) / np.sqrt(2 * np.pi)
         slopes = np.array([density, density * x, 1 - rise, -rise])
-        loss = -hits @ np.log(p) - (counts - hits) @ np.log1p(-p)
-        return loss, slopes @ ((counts * p - hits) / (p * (1 - p)))
+        # Not `@`: on long vectors NumPy's BLAS starts threads, which fight with SciPy's.
+        loss = -(hits * np.log(p) + (counts - hits) * np.log1p(-p)).sum()
+        return loss, (slopes * ((counts * p - hits) / (p * (1 - p)))).sum(1)
 
     # Lapses give the likelihood several peaks.
     floors = [np.clip(0.02, *each) for each in bounds]
