@@ -19,8 +19,6 @@ from recurra.engine.planning.plan import Access, Buffer, Loop, Plan, Product
 
 REGISTER_BYTES = 128 << 10
 """Of weights, in one multiprocessor's registers. The rest are read from its cache at each step."""
-WARPS = 0
-JOIN = True
 
 
 def held_weights(plan: Plan) -> int | None:
@@ -51,7 +49,7 @@ class _Persistent:
         self.outside = Memory(frame, None, None)
         self.early: dict[tuple[Buffer, Region], tuple[str, str]] = {}
         """For each load, the variables that hold this step's value and the next one's."""
-        self.warps = WARPS or _warps(layout)
+        self.warps = _warps(layout)
         self.spare_registers = REGISTER_BYTES // layout.dtype.itemsize
 
     def emit(self) -> Listing:
@@ -167,7 +165,7 @@ def _warps(layout: Layout) -> int:
 
 def _sum_together(source: Source, values: list[str]) -> list[str]:
     """Each one's sum along its first axis, for the barriers that one would cost."""
-    if len(values) == 1 or not JOIN:
+    if len(values) == 1:
         return [source.let(f"tl.sum({value}, 0)") for value in values]
     pairs = zip_longest(values[::2], values[1::2], fillvalue=values[-1])
     joined = _sum_together(source, [source.let(f"tl.join({a}, {b})") for a, b in pairs])
