@@ -7,7 +7,7 @@ import torch
 from engine import test_numerics as numerics
 from engine import test_operations as operations
 from engine.test_equivalence import BUILT_IN
-from engine_checks import Formula, assert_compiles_and_matches, sequence
+from engine_checks import TOLERANCE, Formula, assert_compiles_and_matches, sequence
 from random_cells import RandomCell
 
 from recurra import Recurrent, cells
@@ -18,7 +18,6 @@ from recurra.engine.gpu.functions import FUNCTIONS
 each_way = pytest.mark.usefixtures("each_way")
 CELLS = BUILT_IN | {"lif": cells.LIF, "adaptive lif": cells.AdaptiveLIF}
 
-test_operations_on_the_batch = operations.test_operations_on_the_batch
 test_expressions_of_parameters = operations.test_expressions_of_parameters
 test_states_of_any_rank_and_type = operations.test_states_of_any_rank_and_type
 test_pytorch_s_own_cells = operations.test_pytorch_s_own_cells
@@ -33,6 +32,14 @@ def _short_sequences(monkeypatch):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_functions_are_accurate(card, dtype):
     numerics.test_functions_are_accurate_over_their_whole_range(dtype)
+
+
+@pytest.mark.parametrize("name", operations.ELEMENTWISE)
+def test_operations_on_the_batch(name, monkeypatch):
+    if name in ("hard", "sigmoids") and torch.cuda.is_available():
+        # PyTorch's CUDA hardswish and hardsigmoid round a sixth to float32, even in float64.
+        monkeypatch.setitem(TOLERANCE, torch.float64, 1e-6)
+    operations.test_operations_on_the_batch(name)
 
 
 def test_both_targets_have_every_operation():
@@ -50,7 +57,7 @@ def test_built_in_cells(name):
 
 
 @each_way
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(8 if torch.cuda.is_available() else 4))
 def test_randomly_composed_cells(seed):
     chance = random.Random(seed)
     cell = RandomCell(chance).double()

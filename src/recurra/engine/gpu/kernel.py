@@ -19,7 +19,7 @@ ON_CHIP_BYTES = 384 << 10
 """The weights that one multiprocessor's registers and cache can hold."""
 _LARGEST_SPARSE_MATRIX = 1 << 28  # it is multiplied as a dense one
 
-# Estimates in microseconds, from an H100's data sheet and the kernels' instruction counts.
+# Microseconds, roughly, on an H100.
 _LAUNCH = 2.5
 _PERSISTENT_STEP = 0.3
 _PERSISTENT_BYTE = 1 / (256 << 10)
