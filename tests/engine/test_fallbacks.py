@@ -167,6 +167,7 @@ def test_a_lazy_module_compiles_once_it_is_initialised():
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
 def test_a_scripted_module_says_so():
     cell = Formula(lambda cell, x, h: cell.drive(x, h))
     cell.input = torch.jit.script(cell.input)

@@ -111,6 +111,7 @@ ELEMENTWISE = {
         z.index_select(1, torch.tensor([4, 4, 0])),
         z.gather(1, torch.stack([z.argmax(1), z.argmin(1)], 1)),
     ).add(_assigned_by_list(z)),
+    "filled columns": lambda z: z.index_fill(1, torch.tensor([4, -1, 4]), 0.5),
     "geometry": lambda z: _filled(
         z,
         torch.linalg.cross(z[:, :3], z[:, 3:6]),

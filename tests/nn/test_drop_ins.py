@@ -212,6 +212,7 @@ class Tagger(nn.Module):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
 def test_torchscript_keeps_the_length_dynamic():
     (ours, theirs), x = pair(bidirectional=True), randn(9, 2, INPUTS).detach()
     model = Tagger(ours)

@@ -13,7 +13,7 @@ TAKE_INDICES = frozenset(
     {"embedding", "gather", "index", "index_select", "take"}
     | {
         f"{name}{suffix}"
-        for name in ("index_add", "index_put", "scatter", "scatter_add")
+        for name in ("index_add", "index_fill", "index_put", "scatter", "scatter_add")
         for suffix in ("", "_")
     }
 )
@@ -57,6 +57,14 @@ def _index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: float 
     if index.ndim != 1 or not 0 < len(index) * x.shape[dim] <= _MOST_COMPARISONS:
         return NotImplemented
     return x + alpha * _picked(source, dim, _hits(index, x.shape[dim]).mT)
+
+
+def _index_fill(x: Tensor, dim: int, index: Tensor, value: Any) -> Any:
+    count = x.shape[dim]
+    if index.ndim != 1 or not 0 < len(index) * count <= _MOST_COMPARISONS:
+        return NotImplemented
+    written = _hits(_from_start(index, count), count).any(0)
+    return x.masked_fill(written.view_as(positions_along(x, dim)), value)
 
 
 def _is_small_choice(x: Tensor, dim: int, index: Tensor) -> bool:
@@ -147,6 +155,7 @@ COMPOSITES: dict[str, Callable[..., Any]] = {
     "scatter_add": _scatter_add,
     "index_select": _index_select,
     "index_add": _index_add,
+    "index_fill": _index_fill,
     "index": _index,
     "index_put": _index_put,
     "_index_put_impl": lambda *args: _index_put(*args[:4]),
