@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
+import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor, dtype, float32, float64, nn, strided
 
 from recurra.engine import tree
@@ -20,8 +22,15 @@ FLOAT_TYPES = float32, float64
 Operands = Mapping[str, Any]
 """Tensors by space and number. A row's own axes must be dense, but for a shared tensor's."""
 
+SEQUENCES = frozenset({"input", "output", "output_grad"})
+"""The spaces of the operands that have a time axis."""
+
 MOVING = "input", "initial", "output", "final", "sum"
 """The spaces of the operands that a frozen kernel takes anew at each run, in order."""
+
+
+def address_of(tensor: Tensor | None) -> int:
+    return 0 if tensor is None else tensor.data_ptr()
 
 
 def contiguous(tensor: Tensor) -> Tensor:
@@ -68,6 +77,13 @@ class Timeline(NamedTuple):
             raise ValueError(
                 f"there must be {self.batch_size} lengths, each from 0 to {self.steps}"
             )
+
+    def step_starts(self) -> NDArray[np.int64]:
+        """The row at which each step of a packed sequence starts. Empty for any other."""
+        if not (self.packed and self.lengths):
+            return np.zeros(0, np.int64)
+        running = self.batch_size - np.bincount(self.lengths).cumsum()
+        return running.cumsum() - running
 
     def leading_shape(self) -> tuple[int, ...]:
         if self.packed and self.lengths is not None:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from recurra.engine import tree
-from recurra.engine.call import Call, Operands, Tensors, Timeline, contiguous
+from recurra.engine.call import SEQUENCES, Call, Operands, Tensors, Timeline, contiguous
 from recurra.engine.errors import CompileError
 from recurra.engine.program import Pass, Program
 from recurra.engine.reference import run_reference
@@ -137,7 +137,7 @@ def _try_pass(
 
     def run(kernel: Kernel, device: torch.device) -> list[Tensor]:
         def moved(space: str, tensor: Tensor) -> Tensor:
-            if space in ("input", "output", "output_grad"):
+            if space in SEQUENCES:
                 tensor = tensor[first : first + steps]
             if space in written:
                 return tensor.new_empty(tensor.shape, device=device)

@@ -41,9 +41,8 @@ def deal(layout: Layout, timeline: Timeline, threads: int) -> Groups:
         # Dealt like cards from the longest down, so that each group gets a like share.
         rows = np.argsort(-lengths, kind="stable")[np.argsort(rows % groups, kind="stable")]
     tape_starts = np.concatenate([[0], lengths[rows].cumsum()])[starts]
-    running = batch_size - np.bincount(lengths).cumsum() if packed else rows[:0]
     columns = starts, tape_starts, rows, lengths[rows]
-    table = np.concatenate([*columns, running.cumsum() - running], dtype=np.int64)
+    table = np.concatenate([*columns, timeline.step_starts()], dtype=np.int64)
     *addresses, last = accumulate((8 * len(part) for part in columns), initial=table.ctypes.data)
     settings = team or tasks > 1, tasks, team, groups, steps, reverse
     words = *map(int, settings), *addresses, last if packed else 0

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from recurra.engine.call import MOVING, Operands, Timeline
+from recurra.engine.call import MOVING, SEQUENCES, Operands, Timeline, address_of
 from recurra.engine.cpu import jit, memory
 from recurra.engine.cpu.driver import ENTRY, emit_kernel
 from recurra.engine.cpu.groups import Groups, deal
@@ -19,7 +19,6 @@ from recurra.engine.cpu.sparse import as_lists
 from recurra.engine.cpu.windows import room_for_windows
 from recurra.engine.planning.plan import Plan
 
-_SEQUENCES = frozenset({"input", "output", "output_grad"})
 _PER_SEQUENCE = frozenset({"initial", "final", "context"})
 _LISTS = frozenset({"row lists", "column lists"})
 _WINDOWS = frozenset({"row windows", "column windows"})
@@ -63,7 +62,7 @@ class Kernel:
         words, alive = self._describe(operands, groups.packed)
         block = memory.borrow_workspace(self._packed_bytes + groups.tasks * self._task_bytes)
         workspace = block.address + self._packed_bytes
-        addresses = workspace, block.address, _address(tape), _address(keys)
+        addresses = workspace, block.address, address_of(tape), address_of(keys)
         self._run(self._pack(*addresses, 1, *groups.words, *words))
         memory.give_back(block)
         del alive
@@ -90,7 +89,7 @@ class Kernel:
                 words += map(Tensor.data_ptr, room)
             elif space in _PER_SEQUENCE:
                 words += tensor.data_ptr(), 0, tensor.stride(0)
-            elif space in _SEQUENCES:
+            elif space in SEQUENCES:
                 strides = tensor.stride()
                 words += tensor.data_ptr(), strides[0], strides[0 if packed else 1]
             else:
@@ -136,7 +135,3 @@ class _Frozen:
             words[_KEYS] = keys.data_ptr()
         self._run(self._pack(*words))
         self._idle.append(workspace)
-
-
-def _address(tensor: Tensor | None) -> int:
-    return 0 if tensor is None else tensor.data_ptr()

@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from recurra.engine.call import Operands, Timeline
+from recurra.engine.call import SEQUENCES, Operands, Timeline, address_of
 from recurra.engine.gpu import jit
-from recurra.engine.gpu.frame import SEQUENCES
 from recurra.engine.gpu.launches import emit
 from recurra.engine.gpu.layout import Layout
 from recurra.engine.gpu.replay import Replayer
@@ -62,15 +61,15 @@ class Driver:
         for tensor in blank:
             tensor.zero_()
 
-        lists = _address(rows.lists)
+        lists = address_of(rows.lists)
         starts = lists + 8 * timeline.batch_size if timeline.packed else 0
         header = (
             timeline.steps,
             int(timeline.reverse),
             lists,
             starts,
-            _address(tape),
-            _address(keys),
+            address_of(tape),
+            address_of(keys),
         )
         if not rows.longest:
             for initial, final in zip(operands["initial"], operands["final"], strict=True):
@@ -168,7 +167,3 @@ def _block_of(matrix: Tensor, weight: Weight) -> Tensor:
 
 def is_capturing(device: torch.device) -> bool:
     return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
-
-
-def _address(tensor: Tensor | None) -> int:
-    return 0 if tensor is None else tensor.data_ptr()

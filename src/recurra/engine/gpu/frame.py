@@ -2,11 +2,10 @@
 
 from typing import NamedTuple
 
+from recurra.engine.call import SEQUENCES
 from recurra.engine.gpu.layout import Header, Layout
 from recurra.engine.gpu.source import Listing, Source
 from recurra.engine.planning.plan import Buffer
-
-SEQUENCES = frozenset({"input", "output", "output_grad"})
 
 
 class Place(NamedTuple):
@@ -68,7 +67,7 @@ class Frame:
             column = layout.step.starts[as_carry(buffer)]
             index = f"({half} * batch + {row})"
             return fixed(f"{workspace} + {layout.head + column} + {index} * {layout.step.width}")
-        word = len(Header._fields) + 3 * layout.arguments.index(buffer)
+        word = layout.word_of(buffer)
         first = fixed(self._floats(self._word(word)))
         if buffer.space in ("shared", "total"):
             return first

@@ -2,9 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from itertools import accumulate
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,7 +10,7 @@ from recurra.engine.call import MOVING, Operands, Timeline
 from recurra.engine.errors import CompileError
 from recurra.engine.gpu.driver import Driver, Rows, is_capturing
 from recurra.engine.gpu.layout import tape_columns
-from recurra.engine.gpu.persistent import held_weights
+from recurra.engine.gpu.persistent import REGISTER_BYTES, held_weights
 from recurra.engine.planning.plan import Plan, Product
 
 ON_CHIP_BYTES = 384 << 10
@@ -34,7 +32,7 @@ class Kernel:
         for weight in plan.weights:
             if weight.entries and len(weight.rows) * len(weight.columns) > _LARGEST_SPARSE_MATRIX:
                 raise CompileError("there are no GPU kernels for a sparse matrix of this size")
-        self._plan, self._dtype, self._device = plan, dtype, device
+        self._dtype, self._device = dtype, device
         self._tape_width = tape_columns(plan).width
         self._most_persistent_rows = _most_persistent_rows(plan, dtype, device)
         self._driver = functools.cache(functools.partial(Driver, plan, dtype, device, factor_type))
@@ -47,8 +45,7 @@ class Kernel:
             timeline.check_lengths()
             if is_capturing(self._device):
                 raise CompileError("its lengths cannot be part of a CUDA graph")
-            running = batch_size - np.bincount(lengths).cumsum() if timeline.packed else []
-            listed = torch.tensor([*lengths, *accumulate(running, initial=0)], device="cpu")
+            listed = torch.tensor([*lengths, *timeline.step_starts().tolist()], device="cpu")
             steps, lists = max(lengths), listed.to(self._device, non_blocking=True)
         size = steps * batch_size * self._tape_width
         tape = torch.empty(size, dtype=self._dtype, device=self._device) if size else None
@@ -97,7 +94,7 @@ def _most_persistent_rows(plan: Plan, dtype: torch.dtype, device: torch.device) 
     weights = held_weights(plan)
     if weights is None or (held := weights * dtype.itemsize) > ON_CHIP_BYTES:
         return 0
-    at_once = min(max((128 << 10) // max(held, 1), 1), 8)
+    at_once = min(max(REGISTER_BYTES // max(held, 1), 1), 8)
     if device.type == "cuda":
         at_once *= torch.cuda.get_device_properties(device).multi_processor_count
     launches = max(1 + 2 * sum(isinstance(stage, Product) for stage in plan.during), 3)

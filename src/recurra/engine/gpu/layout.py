@@ -106,6 +106,10 @@ class Layout:
         self.narrowed = _factors(plan, persistent) if factor_type is not dtype else set()
         """Loops write these to `factors` too."""
 
+    def word_of(self, argument: Buffer) -> int:
+        """The first of its three in the table."""
+        return len(Header._fields) + 3 * self.arguments.index(argument)
+
     def block_start(self, batch_size: int) -> int:
         return self.head + 2 * batch_size * self.step.width
 

@@ -1,6 +1,6 @@
 """The kernel that starts a block: it fills in the table and packs the weights."""
 
-from recurra.engine.gpu.layout import Header, Layout
+from recurra.engine.gpu.layout import Layout
 from recurra.engine.gpu.source import Listing, Source
 from recurra.engine.planning.plan import Buffer
 
@@ -17,7 +17,7 @@ def emit_opening(layout: Layout) -> tuple[Listing, int]:
     place = source.fixed(f"tl.program_id(0) * {_SHARE} + tl.arange(0, {_SHARE})")
     for tile, start in layout.packed.items():
         weight, (_, width, run) = tile.weight, tile.shape
-        word = len(Header._fields) + 3 * layout.arguments.index(Buffer("matrix", weight.shared))
+        word = layout.word_of(Buffer("matrix", weight.shared))
         down, across = (word + 2, word + 1) if weight.transposed else (word + 1, word + 2)
         row = source.let(f"{place} // {width * run} * {run} + {place} % {run}")
         column = source.let(f"{place} // {run} % {width}")
